@@ -1,0 +1,54 @@
+/* Everything a force describes. Read the fields freely; change them through these functions. */
+#ifndef OMT_SETTINGS_H
+#define OMT_SETTINGS_H
+
+#include "core/model.h"
+#include "core/text.h"
+
+OMT_BEGIN_C
+
+typedef enum { OMT_GRAPHS_AUTO, OMT_GRAPHS_ON, OMT_GRAPHS_OFF } omt_graph_use;
+
+typedef struct omt_settings {
+    omt_model *model;
+    bool periodic, outputs_forces;
+    omt_names parameters;
+    double *defaults;      /* [parameters.count] */
+    omt_names derivatives; /* each is among `parameters`, once */
+    int *particles;        /* [num_particles]; none means the whole System */
+    int num_particles;
+    double cutoff; /* nm; 0 means no neighbour list */
+    bool half_list;
+    omt_names libraries; /* operator libraries, loaded before the model */
+    omt_graph_use graphs;
+    int warmup_steps;
+    bool compile;
+} omt_settings;
+
+/* Takes its own reference to `model`. */
+omt_status omt_settings_create(omt_model *model, omt_settings **settings, omt_error *error);
+omt_status omt_settings_copy(const omt_settings *source, omt_settings **copy, omt_error *error);
+void omt_settings_free(omt_settings *settings); /* accepts NULL */
+
+/* A call that fails changes nothing. */
+omt_status omt_settings_add_parameter(omt_settings *settings, const char *name, double value,
+                                      omt_error *error);
+omt_status omt_settings_rename_parameter(omt_settings *settings, int index, const char *name,
+                                         omt_error *error);
+omt_status omt_settings_add_derivative(omt_settings *settings, const char *name, omt_error *error);
+omt_status omt_settings_set_particles(omt_settings *settings, const int *particles, int count,
+                                      omt_error *error);
+omt_status omt_settings_set_cutoff(omt_settings *settings, double cutoff, omt_error *error);
+omt_status omt_settings_add_library(omt_settings *settings, const char *path, omt_error *error);
+
+/* Fails unless 0 <= index < count. `what` is the plural of the things counted. */
+omt_status omt_check_index(int index, int count, const char *what, omt_error *error);
+
+/* Whether any force exists in this process. */
+bool omt_settings_exist(void);
+
+/* Calls `callback` once, as soon as a force exists. There is room for one callback. */
+void omt_settings_on_first(void (*callback)(void));
+
+OMT_END_C
+#endif
