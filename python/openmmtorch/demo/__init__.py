@@ -1,0 +1,1 @@
+"""Alanine dipeptide with the ANI-1x potential. `python -m openmmtorch.demo` runs it."""
