@@ -15,8 +15,9 @@ from openmmtorch.demo.ani_periodic import CUTOFF, PeriodicANI1x
 from openmmtorch.demo.molecule import PHI, PSI, SYMBOLS, alanine_dipeptide, torsion
 from openmmtorch.demo.water import water_box
 
-# Energy in kJ/mol and force in kJ/mol/nm. Forces here reach several thousand.
-TOLERANCES = {torch.float64: (1e-3, 1e-6), torch.float32: (2e-2, 0.1)}
+# Energy in kJ/mol and force in kJ/mol/nm. Forces here reach ten thousand, and torchani takes the
+# hartree from an older table, which differs by 3 parts in 1e10.
+TOLERANCES = {torch.float64: (5e-3, 1e-5), torch.float32: (2e-2, 0.1)}
 
 
 def evaluate(model, positions, *others):
