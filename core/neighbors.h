@@ -1,0 +1,40 @@
+/* The neighbour list in host memory: a cell list with a skin. */
+#ifndef OMT_NEIGHBORS_H
+#define OMT_NEIGHBORS_H
+
+#include "core/array.h"
+
+OMT_BEGIN_C
+
+typedef struct {
+    int atoms;
+    double cutoff; /* nm */
+    bool periodic, half;
+    omt_dtype dtype;        /* of the shifts */
+    int64_t fixed_capacity; /* the only length the model takes, or 0 if the list may grow */
+} omt_neighbor_spec;
+
+/* The search owns the arrays. They keep their addresses until `capacity` changes. */
+typedef struct {
+    omt_array pairs;  /* int64 [2, capacity] */
+    omt_array shifts; /* nm, [capacity, 3] */
+    omt_array mask;   /* bool [capacity] */
+    int64_t capacity;
+    int64_t count;  /* pairs within the cutoff */
+    int64_t builds; /* how often the cell list has been built */
+} omt_neighbor_list;
+
+typedef struct omt_neighbors omt_neighbors;
+
+omt_status omt_neighbors_create(const omt_neighbor_spec *spec, omt_neighbors **search,
+                                omt_error *error);
+void omt_neighbors_free(omt_neighbors *search); /* accepts NULL */
+
+/* Brings the list up to date, growing it if need be. `positions` is [atoms, 3] in nm. `box` is
+ * [3, 3] in nm, in OpenMM's reduced form, and is ignored unless periodic. After a failure the search
+ * still works. */
+omt_status omt_neighbors_update(omt_neighbors *search, const double *positions, const double *box,
+                                omt_neighbor_list *list, omt_error *error);
+
+OMT_END_C
+#endif

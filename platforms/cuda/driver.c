@@ -1,0 +1,20 @@
+#include "platforms/cuda/driver.h"
+
+omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error) {
+    if (result == CUDA_SUCCESS)
+        return OMT_OK;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return OMT_FAIL(error, OMT_NO_MEMORY,
+                        "The GPU ran out of memory while %s. Delete Contexts or tensors that are "
+                        "no longer needed, and try again.",
+                        action);
+    const char *name = "unknown error";
+    const char *text = "";
+    cuGetErrorName(result, &name);
+    cuGetErrorString(result, &text);
+    return OMT_FAIL(error, OMT_UNAVAILABLE,
+                    "CUDA failed while %s: %s (%s). If a kernel has faulted, this process cannot "
+                    "use the GPU again and must be restarted. 'python -m openmmtorch doctor' "
+                    "checks the installation.",
+                    action, text, name);
+}

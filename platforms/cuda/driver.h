@@ -1,0 +1,26 @@
+/* The CUDA driver's errors as ours, and the way to its compiler. */
+#ifndef OMT_CUDA_DRIVER_H
+#define OMT_CUDA_DRIVER_H
+
+#include "core/error.h"
+
+#include <cuda.h>
+
+OMT_BEGIN_C
+
+/* Compiles CUDA source for the GPU present, and loads it into the current context. The caller
+ * unloads the module. OpenMM does the compiling, and puts its own typedefs (real, mixed) and macros
+ * before the source, which can include no header. */
+typedef struct {
+    omt_status (*compile)(void *self, const char *source, CUmodule *module, omt_error *error);
+    void *self;
+} omt_cuda_compiler;
+
+/* `action` completes "CUDA failed while ...". */
+omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error);
+
+/* Returns from the calling function if the driver call fails. */
+#define OMT_CUDA(call, action, error) OMT_TRY(omt_cuda_check(call, action, error))
+
+OMT_END_C
+#endif
