@@ -1,0 +1,140 @@
+// A force computed by a PyTorch model.
+//
+// The two members that take or return a torch::jit::Module exist where LibTorch's headers are on
+// the include path, and are compiled into the caller's program. Define OPENMM_TORCH_NO_LIBTORCH to
+// leave them out.
+#ifndef OPENMM_TORCH_FORCE_H
+#define OPENMM_TORCH_FORCE_H
+
+#include "TorchForceBase.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#if !defined(OPENMM_TORCH_NO_LIBTORCH) && __has_include(<torch/torch.h>)
+#define OPENMM_TORCH_HAS_LIBTORCH
+#include <sstream>
+#include <torch/script.h>
+#include <torch/torch.h>
+#endif
+
+namespace TorchPlugin {
+
+/** A buffer or an output of a model. */
+struct TorchArray {
+    std::vector<int64_t> shape;
+    std::vector<double> values; // row-major
+};
+
+/**
+ * The model is called as
+ *
+ *     forward(positions, box, pairs, shifts, mask, *parameters)
+ *
+ * with positions [N, 3] in nm, the box [3, 3] only if the force is periodic, the next three only if
+ * it has a neighbour cutoff, and the global parameters in the order they were added. It returns the
+ * energy in kJ/mol, (energy, forces), or a dict with "energy", perhaps "forces", and other outputs.
+ */
+class TorchForce : public TorchForceBase {
+public:
+    using Properties = std::map<std::string, std::string>;
+
+    /** Reads a TorchScript or .pt2 file. The force keeps its own copy. */
+    TorchForce(const std::string &file, const Properties &properties = {});
+
+    /** As above, from the contents of such a file. */
+    static TorchForce fromBytes(std::string_view bytes, const Properties &properties = {});
+
+    /** For the plugin's own use. Takes its own reference to `model`. */
+    explicit TorchForce(omt_model *model, std::string file = "");
+
+#ifdef OPENMM_TORCH_HAS_LIBTORCH
+    /** Saves the module as it is now; later changes to it do not reach the force. */
+    TorchForce(const torch::jit::Module &module, const Properties &properties = {})
+        : TorchForce(fromBytes(saveModule(module), properties)) {}
+
+    /** The model, loaded on the first call. Changes to it do not reach the force. */
+    const torch::jit::Module &getModule() const {
+        return *static_cast<const torch::jit::Module *>(getLoadedModule(&loadModule));
+    }
+#endif
+
+    /** The file the model came from, or "". */
+    const std::string &getFile() const;
+
+    /** Sets whether the model returns (energy, forces) instead of the energy alone. */
+    void setOutputsForces(bool outputsForces);
+    bool getOutputsForces() const;
+
+    /** Returns the new parameter's index. */
+    int addGlobalParameter(const std::string &name, double defaultValue);
+    int getNumGlobalParameters() const;
+    const std::string &getGlobalParameterName(int index) const;
+    void setGlobalParameterName(int index, const std::string &name);
+    double getGlobalParameterDefaultValue(int index) const;
+    void setGlobalParameterDefaultValue(int index, double defaultValue);
+
+    /** Requests the energy's derivative by a global parameter that has been added. */
+    void addEnergyParameterDerivative(const std::string &name);
+    int getNumEnergyParameterDerivatives() const;
+    const std::string &getEnergyParameterDerivativeName(int index) const;
+
+    /** The properties are "useCUDAGraphs", "CUDAGraphWarmupSteps" and "compile". */
+    void setProperty(const std::string &name, const std::string &value);
+    const Properties &getProperties() const;
+
+    /** Gives the model a neighbour list with this cutoff in nm. 0 means none. */
+    void setNeighborCutoff(double cutoff);
+    double getNeighborCutoff() const;
+
+    /** Sets whether the neighbour list holds each pair once instead of in both directions. */
+    void setUsesHalfNeighborList(bool half);
+    bool getUsesHalfNeighborList() const;
+
+    /** Names a shared library of operators, to be loaded before the model. */
+    void addOperatorLibrary(const std::string &path);
+    std::vector<std::string> getOperatorLibraries() const;
+
+    /** Writes one of the model's buffers or weights in a Context. The shape must be its own. */
+    void setBufferInContext(OpenMM::Context &context, const std::string &name,
+                            const TorchArray &array) const;
+    TorchArray getBufferInContext(OpenMM::Context &context, const std::string &name) const;
+
+    /** An entry of the dict that the model returns, for the Context's current positions. */
+    TorchArray getOutputInContext(OpenMM::Context &context, const std::string &name) const;
+
+private:
+    using ModuleLoader = std::shared_ptr<void> (*)(std::string_view bytes);
+
+#ifdef OPENMM_TORCH_HAS_LIBTORCH
+    static std::string saveModule(const torch::jit::Module &module) {
+        std::ostringstream stream;
+        module.save(stream);
+        return stream.str();
+    }
+
+    static std::shared_ptr<void> loadModule(std::string_view bytes) {
+        std::istringstream stream{std::string(bytes)};
+        return std::make_shared<torch::jit::Module>(torch::jit::load(stream));
+    }
+#endif
+
+    const void *getLoadedModule(ModuleLoader load) const;
+    const std::string &keepName(const char *name) const;
+
+    std::string file;
+    // The settings are the truth. These exist because getters return references.
+    mutable std::set<std::string> keptNames;
+    mutable Properties keptProperties;
+    mutable std::shared_ptr<void> keptModule;
+};
+
+} // namespace TorchPlugin
+
+#endif

@@ -1,0 +1,57 @@
+// What TorchForce and PythonTorchForce have in common.
+#ifndef OPENMM_TORCH_FORCE_BASE_H
+#define OPENMM_TORCH_FORCE_BASE_H
+
+#include "openmm/Context.h"
+#include "openmm/Force.h"
+
+#include <string>
+#include <vector>
+
+extern "C" {
+struct omt_model;
+struct omt_settings;
+}
+
+namespace TorchPlugin {
+
+/** A force that a PyTorch model computes. Every method reports errors as OpenMMException. */
+class TorchForceBase : public OpenMM::Force {
+public:
+    ~TorchForceBase() override;
+
+    /** Sets whether the model is given the periodic box. */
+    void setUsesPeriodicBoundaryConditions(bool periodic);
+    bool usesPeriodicBoundaryConditions() const override;
+
+    /** Restricts the model to these particles, in this order. Empty means the whole System. */
+    void setParticles(const std::vector<int> &particles);
+    std::vector<int> getParticles() const;
+
+    /** For the plugin's own use. */
+    const omt_settings &getSettings() const { return *settings; }
+    omt_settings &getSettings() { return *settings; }
+
+protected:
+    /** Takes its own reference to `model`. */
+    explicit TorchForceBase(omt_model *model);
+    TorchForceBase(const TorchForceBase &other);
+    TorchForceBase &operator=(const TorchForceBase &other);
+
+    OpenMM::ForceImpl *createImpl() const override;
+
+private:
+    omt_settings *settings = nullptr;
+};
+
+/** How each TorchForce and PythonTorchForce in a Context is being evaluated, nested ones too: a
+ * JSON array with an object for each. */
+std::string getStatus(OpenMM::Context &context);
+
+/** Sets whether XML that holds a pickle, a native package or an operator library is refused. */
+void setSafeLoading(bool safe);
+bool getSafeLoading();
+
+} // namespace TorchPlugin
+
+#endif
