@@ -1,0 +1,67 @@
+"""Between Python objects and the models of core/model.h, which are passed as addresses."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from openmm import OpenMMException
+
+from openmmtorch import _bridge
+from openmmtorch._engine import copying, storing
+from openmmtorch._engine.errors import EngineError, report, summary
+from openmmtorch._engine.protocol import Form
+
+
+def _model(form: Form, source: object) -> int:
+    try:
+        data = storing.pickled(form, source)
+    except MemoryError:
+        raise
+    except Exception:  # It runs all the same, and storing.exported_form() deals with XML.
+        data = None
+    return _bridge.model_from_python(form, data, source)
+
+
+def callable_model(source: Callable[..., Any]) -> int:
+    """A model, which the caller owns, of a module as it is now or of a function."""
+    try:
+        snapshot = copying.own_copy(source)
+    except Exception as error:
+        raise OpenMMException(
+            f"The model cannot be copied ({summary(error)}), and each Context needs its own. Give "
+            "it a __deepcopy__ method, or pass a function that calls it."
+        ) from error
+    return _model(Form.CALLABLE, snapshot)
+
+
+def computation_model(function: Callable[..., Any]) -> int:
+    """A model, which the caller owns, of a PythonTorchForce's function."""
+    return _model(Form.COMPUTATION, function)
+
+
+def _object(form: int, data: bytes | None, source: object) -> object:
+    if source is not None:
+        return source if form == Form.COMPUTATION else copying.own_copy(source)
+    assert data is not None
+    if form == Form.TORCHSCRIPT:
+        from openmmtorch._engine.forms import script
+
+        return script.read(data, None if torch.cuda.is_available() else torch.device("cpu"))
+    if form == Form.EXPORTED:
+        return torch.export.load(io.BytesIO(data))
+    if form == Form.PACKAGE:
+        from torch._inductor import aoti_load_package
+
+        return aoti_load_package(io.BytesIO(data))
+    return storing.unpickled(form, data)
+
+
+def model_object(address: int) -> object:
+    """The model at `address`, of any form, as an object that the caller may change."""
+    try:
+        return _object(*_bridge.model_parts(address))
+    except (EngineError, RuntimeError) as error:
+        raise OpenMMException(report(error)[1]) from None
