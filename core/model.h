@@ -38,6 +38,16 @@ omt_status omt_model_from_archive(const void *bytes, size_t size, const char *or
 omt_status omt_model_from_python(omt_form form, const void *bytes, size_t size, void *object,
                                  omt_model **model, omt_error *error);
 
+/* As omt_model_from_archive() and omt_model_from_python() with no object, but without a copy: they
+ * take over `bytes`, which came from malloc(), whether or not they succeed. */
+omt_status omt_model_adopt_archive(void *bytes, size_t size, const char *origin, omt_model **model,
+                                   omt_error *error);
+omt_status omt_model_adopt_pickle(omt_form form, void *bytes, size_t size, omt_model **model,
+                                  omt_error *error);
+
+/* Fails if `size` is past OMT_MODEL_LIMIT. */
+omt_status omt_model_check_size(uint64_t size, const char *origin, omt_error *error);
+
 /* The living model with this identifier, or NULL. */
 omt_model *omt_model_find(int64_t id);
 
@@ -53,6 +63,7 @@ void *omt_model_object(const omt_model *model); /* a borrowed PyObject *, or NUL
 /* The record that openmmtorch.export() left in a package (see package.h), or NULL. */
 const struct omt_package *omt_model_package(const omt_model *model);
 
+/* "torchscript", "exported", "package", "callable" or "computation". */
 const char *omt_form_name(omt_form form);
 
 OMT_END_C

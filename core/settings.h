@@ -25,16 +25,23 @@ typedef struct omt_settings {
     bool compile;
 } omt_settings;
 
+/* What a new force starts from. It has no model. */
+extern const omt_settings omt_default_settings;
+
 /* Takes its own reference to `model`. */
 omt_status omt_settings_create(omt_model *model, omt_settings **settings, omt_error *error);
 omt_status omt_settings_copy(const omt_settings *source, omt_settings **copy, omt_error *error);
 void omt_settings_free(omt_settings *settings); /* accepts NULL */
 
-/* A call that fails changes nothing. */
+/* A call that fails changes nothing. A name may be given to several parameters, which are then one
+ * parameter passed several times, and always have one default. A derivative follows its parameter
+ * through a renaming. Adding a derivative or a library a second time does nothing. */
 omt_status omt_settings_add_parameter(omt_settings *settings, const char *name, double value,
                                       omt_error *error);
 omt_status omt_settings_rename_parameter(omt_settings *settings, int index, const char *name,
                                          omt_error *error);
+omt_status omt_settings_set_default(omt_settings *settings, int index, double value,
+                                    omt_error *error);
 omt_status omt_settings_add_derivative(omt_settings *settings, const char *name, omt_error *error);
 omt_status omt_settings_set_particles(omt_settings *settings, const int *particles, int count,
                                       omt_error *error);

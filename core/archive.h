@@ -1,0 +1,16 @@
+/* Tells which of PyTorch's formats some bytes are in, and whether they are whole. */
+#ifndef OMT_ARCHIVE_H
+#define OMT_ARCHIVE_H
+
+#include "core/model.h"
+#include "core/package.h"
+
+OMT_BEGIN_C
+
+/* `size` is at most OMT_MODEL_LIMIT. `origin` names the bytes in errors. The caller frees
+ * `*package`, which is NULL unless the archive is a package with a record. */
+omt_status omt_archive_check(const void *bytes, size_t size, const char *origin, omt_form *form,
+                             omt_package **package, omt_error *error);
+
+OMT_END_C
+#endif

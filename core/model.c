@@ -1,0 +1,224 @@
+#include "core/model.h"
+
+#include "core/archive.h"
+#include "core/engine.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct omt_model {
+    omt_form form;
+    void *bytes;
+    size_t size;
+    void *object;
+    omt_package *package;
+
+    int64_t id;
+    long references;
+    omt_model *next;
+};
+
+/* Guards the list of living models, and their reference counts. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static omt_model *living;
+static int64_t last_id;
+
+static bool is_python(omt_form form) {
+    return form == OMT_CALLABLE || form == OMT_COMPUTATION;
+}
+
+/* An archive's form follows from its bytes, so `wanted` need not know it yet. A live object has a
+ * state of its own, and equals no other model. */
+static bool is_equal(const omt_model *model, const omt_model *wanted) {
+    if (model->object || wanted->object || model->size != wanted->size)
+        return false;
+    if (is_python(wanted->form) ? model->form != wanted->form : is_python(model->form))
+        return false;
+    return memcmp(model->bytes, wanted->bytes, wanted->size) == 0;
+}
+
+/* The caller holds the lock. */
+static omt_model *retain_equal(const omt_model *wanted) {
+    omt_model *model = living;
+    while (model && !is_equal(model, wanted))
+        model = model->next;
+    if (model)
+        model->references++;
+    return model;
+}
+
+static omt_model *share_equal(const omt_model *wanted) {
+    pthread_mutex_lock(&lock);
+    omt_model *model = retain_equal(wanted);
+    pthread_mutex_unlock(&lock);
+    return model;
+}
+
+static void free_storage(omt_model *model) {
+    free(model->bytes);
+    omt_package_free(model->package);
+}
+
+/* Makes `draft` a living model, unless there is an equal one. Takes over its bytes and package. */
+static omt_status publish(omt_model *draft, omt_model **model, omt_error *error) {
+    pthread_mutex_lock(&lock);
+    omt_model *equal = retain_equal(draft);
+    omt_model *created = equal ? NULL : malloc(sizeof *created);
+    if (created) {
+        *created = *draft;
+        created->id = ++last_id;
+        created->references = 1;
+        created->next = living;
+        living = created;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!created)
+        free_storage(draft);
+    *model = equal ? equal : created;
+    return *model ? OMT_OK : OMT_OUT_OF_MEMORY(error);
+}
+
+omt_status omt_model_check_size(uint64_t size, const char *origin, omt_error *error) {
+    if (size <= OMT_MODEL_LIMIT)
+        return OMT_OK;
+    return OMT_FAIL(error, OMT_INVALID,
+                    "%s is too large: it has %" PRIu64 " bytes, and the limit is %zu.", origin,
+                    size, OMT_MODEL_LIMIT);
+}
+
+static omt_status copy_bytes(const void *bytes, size_t size, const char *origin, void **copy,
+                             omt_error *error) {
+    OMT_TRY(omt_model_check_size(size, origin, error));
+    *copy = malloc(size + 1);
+    if (!*copy)
+        return OMT_OUT_OF_MEMORY(error);
+    if (size)
+        memcpy(*copy, bytes, size);
+    return OMT_OK;
+}
+
+omt_status omt_model_adopt_archive(void *bytes, size_t size, const char *origin, omt_model **model,
+                                   omt_error *error) {
+    omt_model draft = {.form = OMT_TORCHSCRIPT, .bytes = bytes, .size = size};
+    /* An equal model has been checked already. */
+    *model = share_equal(&draft);
+    omt_status status = omt_model_check_size(size, origin, error);
+    if (status == OMT_OK && !*model) {
+        status = omt_archive_check(bytes, size, origin, &draft.form, &draft.package, error);
+        if (status == OMT_OK)
+            return publish(&draft, model, error);
+    }
+    free(bytes);
+    return status;
+}
+
+omt_status omt_model_from_archive(const void *bytes, size_t size, const char *origin,
+                                  omt_model **model, omt_error *error) {
+    void *copy = NULL;
+    OMT_TRY(copy_bytes(bytes, size, origin, &copy, error));
+    return omt_model_adopt_archive(copy, size, origin, model, error);
+}
+
+static const char PICKLE_ORIGIN[] = "The pickled model";
+
+/* Takes over the draft's bytes. */
+static omt_status publish_python(omt_model *draft, omt_model **model, omt_error *error) {
+    assert(is_python(draft->form));
+    omt_status status = omt_model_check_size(draft->size, PICKLE_ORIGIN, error);
+    if (draft->size == 0 && !draft->object)
+        status = OMT_FAIL(error, OMT_INVALID, "%s is empty. Save it again.", PICKLE_ORIGIN);
+    if (status == OMT_OK)
+        return publish(draft, model, error);
+    free_storage(draft);
+    return status;
+}
+
+omt_status omt_model_adopt_pickle(omt_form form, void *bytes, size_t size, omt_model **model,
+                                  omt_error *error) {
+    omt_model draft = {.form = form, .bytes = bytes, .size = size};
+    return publish_python(&draft, model, error);
+}
+
+omt_status omt_model_from_python(omt_form form, const void *bytes, size_t size, void *object,
+                                 omt_model **model, omt_error *error) {
+    omt_model draft = {.form = form, .size = bytes ? size : 0, .object = object};
+    if (draft.size > 0)
+        OMT_TRY(copy_bytes(bytes, size, PICKLE_ORIGIN, &draft.bytes, error));
+    return publish_python(&draft, model, error);
+}
+
+omt_model *omt_model_find(int64_t id) {
+    pthread_mutex_lock(&lock);
+    omt_model *model = living;
+    while (model && model->id != id)
+        model = model->next;
+    if (model)
+        model->references++;
+    pthread_mutex_unlock(&lock);
+    return model;
+}
+
+omt_model *omt_model_retain(omt_model *model) {
+    pthread_mutex_lock(&lock);
+    model->references++;
+    pthread_mutex_unlock(&lock);
+    return model;
+}
+
+void omt_model_release(omt_model *model) {
+    if (!model)
+        return;
+    pthread_mutex_lock(&lock);
+    const bool last = --model->references == 0;
+    if (last) {
+        omt_model **link = &living;
+        while (*link != model)
+            link = &(*link)->next;
+        *link = model->next;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!last)
+        return;
+    /* Outside the lock: this waits for Python's, and may run code that releases other models. */
+    const omt_python *python = omt_python_get();
+    if (model->object && python)
+        python->release(model->object);
+    free_storage(model);
+    free(model);
+}
+
+int64_t omt_model_id(const omt_model *model) {
+    return model->id;
+}
+
+omt_form omt_model_form(const omt_model *model) {
+    return model->form;
+}
+
+const void *omt_model_bytes(const omt_model *model) {
+    return model->bytes;
+}
+
+size_t omt_model_size(const omt_model *model) {
+    return model->size;
+}
+
+void *omt_model_object(const omt_model *model) {
+    return model->object;
+}
+
+const omt_package *omt_model_package(const omt_model *model) {
+    return model->package;
+}
+
+const char *omt_form_name(omt_form form) {
+    static const char *const NAMES[] = {[OMT_TORCHSCRIPT] = "torchscript",
+                                        [OMT_EXPORTED] = "exported",
+                                        [OMT_PACKAGE] = "package",
+                                        [OMT_CALLABLE] = "callable",
+                                        [OMT_COMPUTATION] = "computation"};
+    return NAMES[form];
+}

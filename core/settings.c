@@ -1,0 +1,245 @@
+#include "core/settings.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+const omt_settings omt_default_settings = {.graphs = OMT_GRAPHS_AUTO, .warmup_steps = 10};
+
+static atomic_long living;
+
+/* The callback runs under its lock, so that no thread has a force before it has finished. */
+static pthread_mutex_t callback_lock = PTHREAD_MUTEX_INITIALIZER;
+static void (*waiting_callback)(void);
+
+bool omt_settings_exist(void) {
+    return living > 0;
+}
+
+static void run_callback_if_due(void) {
+    pthread_mutex_lock(&callback_lock);
+    if (waiting_callback && omt_settings_exist()) {
+        waiting_callback();
+        waiting_callback = NULL;
+    }
+    pthread_mutex_unlock(&callback_lock);
+}
+
+void omt_settings_on_first(void (*callback)(void)) {
+    pthread_mutex_lock(&callback_lock);
+    waiting_callback = callback;
+    pthread_mutex_unlock(&callback_lock);
+    run_callback_if_due();
+}
+
+omt_status omt_settings_create(omt_model *model, omt_settings **settings, omt_error *error) {
+    omt_settings *created = malloc(sizeof *created);
+    if (!created)
+        return OMT_OUT_OF_MEMORY(error);
+    *created = omt_default_settings;
+    created->model = omt_model_retain(model);
+    living++;
+    run_callback_if_due();
+    *settings = created;
+    return OMT_OK;
+}
+
+void omt_settings_free(omt_settings *settings) {
+    if (!settings)
+        return;
+    omt_model_release(settings->model);
+    omt_names_clear(&settings->parameters);
+    omt_names_clear(&settings->derivatives);
+    omt_names_clear(&settings->libraries);
+    free(settings->defaults);
+    free(settings->particles);
+    free(settings);
+    living--;
+}
+
+static omt_status copy_fields(const omt_settings *source, omt_settings *copy, omt_error *error) {
+    copy->periodic = source->periodic;
+    copy->outputs_forces = source->outputs_forces;
+    copy->cutoff = source->cutoff;
+    copy->half_list = source->half_list;
+    copy->graphs = source->graphs;
+    copy->warmup_steps = source->warmup_steps;
+    copy->compile = source->compile;
+    for (int i = 0; i < source->parameters.count; i++)
+        OMT_TRY(omt_settings_add_parameter(copy, source->parameters.items[i], source->defaults[i],
+                                           error));
+    OMT_TRY(omt_names_extend(&copy->derivatives, &source->derivatives, error));
+    OMT_TRY(omt_names_extend(&copy->libraries, &source->libraries, error));
+    return omt_settings_set_particles(copy, source->particles, source->num_particles, error);
+}
+
+omt_status omt_settings_copy(const omt_settings *source, omt_settings **copy, omt_error *error) {
+    omt_settings *created = NULL;
+    OMT_TRY(omt_settings_create(source->model, &created, error));
+    const omt_status status = copy_fields(source, created, error);
+    if (status == OMT_OK)
+        *copy = created;
+    else
+        omt_settings_free(created);
+    return status;
+}
+
+omt_status omt_check_index(int index, int count, const char *what, omt_error *error) {
+    if (index >= 0 && index < count)
+        return OMT_OK;
+    return OMT_FAIL(error, OMT_INVALID, "Index %d is out of range: the number of %s is %d.", index,
+                    what, count);
+}
+
+static omt_status check_one_default(const omt_settings *settings, const char *name, double value,
+                                    omt_error *error) {
+    const int twin = omt_names_find(&settings->parameters, name);
+    if (twin < 0)
+        return OMT_OK;
+    const double existing = settings->defaults[twin];
+    if (existing == value || (isnan(existing) && isnan(value)))
+        return OMT_OK;
+    return OMT_FAIL(error, OMT_INVALID,
+                    "The global parameter '%.200s' already has the default %.15g, and cannot also "
+                    "have %.15g. Give the two parameters different names.",
+                    name, existing, value);
+}
+
+omt_status omt_settings_add_parameter(omt_settings *settings, const char *name, double value,
+                                      omt_error *error) {
+    OMT_TRY(check_one_default(settings, name, value, error));
+    const size_t count = (size_t)settings->parameters.count;
+    double *defaults = realloc(settings->defaults, (count + 1) * sizeof *defaults);
+    if (!defaults)
+        return OMT_OUT_OF_MEMORY(error);
+    settings->defaults = defaults;
+    defaults[count] = value;
+    return omt_names_add(&settings->parameters, name, error);
+}
+
+static bool are_twins(const omt_settings *settings, int first, int second) {
+    return strcmp(settings->parameters.items[first], settings->parameters.items[second]) == 0;
+}
+
+omt_status omt_settings_set_default(omt_settings *settings, int index, double value,
+                                    omt_error *error) {
+    OMT_TRY(omt_check_index(index, settings->parameters.count, "global parameters", error));
+    for (int i = 0; i < settings->parameters.count; i++)
+        if (are_twins(settings, i, index))
+            settings->defaults[i] = value;
+    return OMT_OK;
+}
+
+/* The derivative that would name no parameter if this one were renamed, or -1. */
+static int dependent_derivative(const omt_settings *settings, int index) {
+    for (int i = 0; i < settings->parameters.count; i++)
+        if (i != index && are_twins(settings, i, index))
+            return -1;
+    return omt_names_find(&settings->derivatives, settings->parameters.items[index]);
+}
+
+static void swap_names(char **first, char **second) {
+    char *held = *first;
+    *first = *second;
+    *second = held;
+}
+
+omt_status omt_settings_rename_parameter(omt_settings *settings, int index, const char *name,
+                                         omt_error *error) {
+    OMT_TRY(omt_check_index(index, settings->parameters.count, "global parameters", error));
+    if (strcmp(settings->parameters.items[index], name) == 0)
+        return OMT_OK;
+    OMT_TRY(check_one_default(settings, name, settings->defaults[index], error));
+
+    /* Both copies are made first, so that running out of memory changes nothing. */
+    omt_names copies = {0};
+    omt_status status = omt_names_add(&copies, name, error);
+    if (status == OMT_OK)
+        status = omt_names_add(&copies, name, error);
+    if (status == OMT_OK) {
+        const int derivative = dependent_derivative(settings, index);
+        if (derivative >= 0 && omt_names_find(&settings->derivatives, name) >= 0)
+            omt_names_remove(&settings->derivatives, derivative);
+        else if (derivative >= 0)
+            swap_names(&settings->derivatives.items[derivative], &copies.items[1]);
+        swap_names(&settings->parameters.items[index], &copies.items[0]);
+    }
+    omt_names_clear(&copies);
+    return status;
+}
+
+static omt_status add_once(omt_names *names, const char *name, omt_error *error) {
+    return omt_names_find(names, name) >= 0 ? OMT_OK : omt_names_add(names, name, error);
+}
+
+omt_status omt_settings_add_derivative(omt_settings *settings, const char *name, omt_error *error) {
+    if (omt_names_find(&settings->parameters, name) >= 0)
+        return add_once(&settings->derivatives, name, error);
+    char known[1024] = "";
+    for (int i = 0; i < settings->parameters.count; i++)
+        omt_append_item(known, sizeof known, settings->parameters.items[i]);
+    return OMT_FAIL(error, OMT_INVALID,
+                    "Unknown global parameter '%.200s': add it with addGlobalParameter() before "
+                    "asking for its derivative. The force's parameters are: %s.",
+                    name, *known ? known : "none");
+}
+
+omt_status omt_settings_add_library(omt_settings *settings, const char *path, omt_error *error) {
+    if (!*path)
+        return OMT_FAIL(error, OMT_INVALID, "The path of an operator library cannot be empty.");
+    return add_once(&settings->libraries, path, error);
+}
+
+static int compare_ints(const void *first, const void *second) {
+    const int a = *(const int *)first;
+    const int b = *(const int *)second;
+    return (a > b) - (a < b);
+}
+
+static omt_status check_sorted_particles(const int *sorted, int count, omt_error *error) {
+    if (sorted[0] < 0)
+        return OMT_FAIL(error, OMT_INVALID,
+                        "The particle index %d is out of range: an index cannot be negative.",
+                        sorted[0]);
+    for (int i = 1; i < count; i++)
+        if (sorted[i] == sorted[i - 1])
+            return OMT_FAIL(error, OMT_INVALID,
+                            "The particle index %d is a duplicate. List each particle once.",
+                            sorted[i]);
+    return OMT_OK;
+}
+
+omt_status omt_settings_set_particles(omt_settings *settings, const int *particles, int count,
+                                      omt_error *error) {
+    if (count < 0)
+        return OMT_FAIL(error, OMT_INVALID, "The number of particles cannot be %d.", count);
+    int *copy = NULL;
+    if (count > 0) {
+        const size_t bytes = (size_t)count * sizeof *copy;
+        copy = malloc(bytes);
+        if (!copy)
+            return OMT_OUT_OF_MEMORY(error);
+        qsort(memcpy(copy, particles, bytes), (size_t)count, sizeof *copy, compare_ints);
+        if (check_sorted_particles(copy, count, error) != OMT_OK) {
+            free(copy);
+            return OMT_INVALID;
+        }
+        memcpy(copy, particles, bytes);
+    }
+    free(settings->particles);
+    settings->particles = copy;
+    settings->num_particles = count;
+    return OMT_OK;
+}
+
+omt_status omt_settings_set_cutoff(omt_settings *settings, double cutoff, omt_error *error) {
+    if (!isfinite(cutoff) || cutoff < 0)
+        return OMT_FAIL(error, OMT_INVALID,
+                        "The neighbour cutoff cannot be %g. Give a positive distance in nm, or 0 "
+                        "for no neighbour list.",
+                        cutoff);
+    settings->cutoff = cutoff;
+    return OMT_OK;
+}
