@@ -1,0 +1,185 @@
+#include "serialization/Proxies.h"
+
+#define OPENMM_TORCH_NO_LIBTORCH
+#include "PythonTorchForce.h"
+#include "TorchForce.h"
+#include "core/properties.h"
+#include "core/safe_loading.h"
+#include "openmmapi/src/Check.h"
+#include "serialization/Attributes.h"
+#include "serialization/live.h"
+#include "serialization/payload.h"
+
+#include <map>
+#include <vector>
+
+using OpenMM::SerializationNode;
+
+namespace TorchPlugin {
+namespace {
+
+int readVersion(const SerializationNode &node, int newest) {
+    const int version = readInteger(node, "version");
+    if (version < 1 || version > newest)
+        throw OpenMM::OpenMMException("The force's XML has the unsupported version " +
+                                      std::to_string(version) + ". This openmmtorch reads up to " +
+                                      std::to_string(newest) + "; a newer one may read it.");
+    return version;
+}
+
+void checkEnd(const SerializationNode &node) {
+    if (!readFlag(node, "closed"))
+        return;
+    for (const SerializationNode &child : node.getChildren())
+        if (child.getName() == "End")
+            return;
+    refuseXml("it is truncated before its <End/>");
+}
+
+// XmlSerializer::clone gives its root no type. A node that came from XML text always has one.
+bool isCopy(const SerializationNode &node) {
+    return node.hasProperty("liveModel") && (omt_cloning() || !node.hasProperty("type"));
+}
+
+ModelReference findLiveModel(const SerializationNode &node) {
+    omt_model *model = nullptr;
+    omt_error error;
+    check(omt_live_token_resolve(readText(node, "liveModel").c_str(), &model, &error), error);
+    return ModelReference(model);
+}
+
+ModelReference readPayload(const SerializationNode &node, const char *attribute, omt_form form) {
+    const std::string hex = readText(node, attribute);
+    const std::string checksum = node.getStringProperty("crc32", "");
+    omt_model *model = nullptr;
+    omt_error error;
+    check(omt_payload_read(form, hex.data(), hex.size(),
+                           checksum.empty() ? nullptr : checksum.c_str(), &model, &error),
+          error);
+    return ModelReference(model);
+}
+
+ModelReference readStoredModel(const SerializationNode &node, int version) {
+    omt_error error;
+    if (version == 1) {
+        omt_model *model = nullptr;
+        check(omt_payload_read_file(readText(node, "file").c_str(), &model, &error), error);
+        return ModelReference(model);
+    }
+    omt_form form = OMT_TORCHSCRIPT;
+    if (version > OMT_XML_SHARED_VERSION)
+        check(omt_payload_form(node.getStringProperty("form", omt_form_name(form)).c_str(), &form,
+                               &error),
+              error);
+    return readPayload(node, "encodedFileContents", form);
+}
+
+void readParameters(const SerializationNode &list, omt_settings *settings) {
+    omt_error error;
+    for (const SerializationNode &item : list.getChildren())
+        check(omt_settings_add_parameter(settings, readText(item, "name").c_str(),
+                                         readReal(item, "default"), &error),
+              error);
+}
+
+void readDerivatives(const SerializationNode &list, omt_settings *settings) {
+    omt_error error;
+    for (const SerializationNode &item : list.getChildren())
+        check(omt_settings_add_derivative(settings, readText(item, "name").c_str(), &error), error);
+}
+
+void readProperties(const SerializationNode &list, omt_settings *settings) {
+    omt_error error;
+    for (const SerializationNode &item : list.getChildren())
+        check(omt_property_set(settings, readText(item, "name").c_str(),
+                               readText(item, "value").c_str(), &error),
+              error);
+}
+
+void readParticles(const SerializationNode &list, omt_settings *settings) {
+    std::vector<int> particles;
+    for (const SerializationNode &item : list.getChildren())
+        particles.push_back(readInteger(item, "index"));
+    omt_error error;
+    check(omt_settings_set_particles(settings, particles.data(), static_cast<int>(particles.size()),
+                                     &error),
+          error);
+}
+
+void readNeighbors(const SerializationNode &neighbors, omt_settings *settings) {
+    omt_error error;
+    check(omt_settings_set_cutoff(settings, readReal(neighbors, "cutoff"), &error), error);
+    settings->half_list = readFlag(neighbors, "half");
+}
+
+void readLibraries(const SerializationNode &list, omt_settings *settings) {
+    omt_error error;
+    for (const SerializationNode &item : list.getChildren())
+        check(omt_settings_add_library(settings, readText(item, "path").c_str(), &error), error);
+}
+
+struct Section {
+    const char *name;
+    void (*read)(const SerializationNode &, omt_settings *);
+};
+
+// Reads in the order of `sections`. An element that was skipped would leave a different force, so
+// one that is unknown or repeated is an error.
+void readSections(const SerializationNode &node, std::initializer_list<Section> sections,
+                  omt_settings *settings) {
+    std::map<std::string, const SerializationNode *> unread;
+    for (const SerializationNode &child : node.getChildren())
+        if (!unread.emplace(child.getName(), &child).second)
+            refuseXml("it has more than one <" + child.getName() + ">");
+    unread.erase("End");
+    for (const Section &section : sections)
+        if (const auto found = unread.extract(section.name))
+            section.read(*found.mapped(), settings);
+    if (!unread.empty())
+        refuseXml("it has the unknown element <" + unread.begin()->first + ">");
+}
+
+void readCommon(const SerializationNode &node, TorchForceBase &force) {
+    force.setName(node.getStringProperty("name", force.getName()));
+    if (node.hasProperty("forceGroup"))
+        force.setForceGroup(readInteger(node, "forceGroup"));
+    force.setUsesPeriodicBoundaryConditions(readFlag(node, "usesPeriodic"));
+}
+
+} // namespace
+
+void *readTorchForce(const SerializationNode &node) {
+    const int version = readVersion(node, OMT_XML_NEWEST_VERSION);
+    checkEnd(node);
+    const bool copy = isCopy(node);
+    const ModelReference model = copy ? findLiveModel(node) : readStoredModel(node, version);
+    auto force = std::make_unique<TorchForce>(model.get(), node.getStringProperty("file", ""));
+    readCommon(node, *force);
+    force->setOutputsForces(readFlag(node, "outputsForces"));
+    readSections(node,
+                 {{"GlobalParameters", readParameters},
+                  {"ParameterDerivatives", readDerivatives},
+                  {"Properties", readProperties},
+                  {"Particles", readParticles},
+                  {"Neighbors", readNeighbors},
+                  {"OperatorLibraries", readLibraries}},
+                 &force->getSettings());
+    omt_error error;
+    if (!copy && force->getSettings().libraries.count > 0)
+        check(omt_safe_loading_check("the path of an operator library", &error), error);
+    return force.release();
+}
+
+void *readPythonTorchForce(const SerializationNode &node) {
+    readVersion(node, OMT_XML_COMPUTATION_VERSION);
+    checkEnd(node);
+    const ModelReference model =
+        isCopy(node) ? findLiveModel(node) : readPayload(node, "function", OMT_COMPUTATION);
+    auto force = std::make_unique<PythonTorchForce>(model.get());
+    readCommon(node, *force);
+    readSections(node, {{"GlobalParameters", readParameters}, {"Particles", readParticles}},
+                 &force->getSettings());
+    return force.release();
+}
+
+} // namespace TorchPlugin

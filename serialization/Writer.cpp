@@ -1,0 +1,123 @@
+#include "serialization/Proxies.h"
+
+#define OPENMM_TORCH_NO_LIBTORCH
+#include "PythonTorchForce.h"
+#include "TorchForce.h"
+#include "core/properties.h"
+#include "openmmapi/src/Check.h"
+#include "serialization/hex.h"
+#include "serialization/live.h"
+#include "serialization/payload.h"
+
+using OpenMM::SerializationNode;
+
+namespace TorchPlugin {
+namespace {
+
+// XmlSerializer::clone gives its root no name. A node on its way to XML text always has one.
+bool isForCopy(const SerializationNode &node) {
+    return omt_cloning() || node.getName().empty();
+}
+
+ModelReference chooseModel(const omt_settings &settings, const SerializationNode &node) {
+    if (isForCopy(node))
+        return ModelReference(omt_model_retain(settings.model));
+    omt_model *stored = nullptr;
+    omt_error error;
+    check(omt_payload_store(&settings, &stored, &error), error);
+    return ModelReference(stored);
+}
+
+// Called last: OpenMM keeps a node's attributes in one string, which each new one may copy.
+void writeModel(const omt_model *model, const char *attribute, SerializationNode &node) {
+    if (isForCopy(node)) {
+        node.setStringProperty("liveModel", omt_live_token_of(model).text);
+        return;
+    }
+    const omt_checksum checksum = omt_payload_checksum(model);
+    if (checksum.text[0] != '\0')
+        node.setStringProperty("crc32", checksum.text);
+    std::string hex(2 * omt_model_size(model), '\0');
+    omt_hex_encode(omt_model_bytes(model), omt_model_size(model), hex.data());
+    node.setStringProperty(attribute, hex);
+}
+
+void writeCommon(const TorchForceBase &force, int version, SerializationNode &node) {
+    const omt_settings &settings = force.getSettings();
+    node.setIntProperty("version", version);
+    node.setStringProperty("name", force.getName());
+    node.setIntProperty("forceGroup", force.getForceGroup());
+    node.setBoolProperty("usesPeriodic", settings.periodic);
+    SerializationNode &parameters = node.createChildNode("GlobalParameters");
+    for (int i = 0; i < settings.parameters.count; i++)
+        parameters.createChildNode("Parameter")
+            .setStringProperty("name", settings.parameters.items[i])
+            .setDoubleProperty("default", settings.defaults[i]);
+}
+
+void writeNames(const omt_names &names, const char *element, const char *attribute,
+                SerializationNode &list) {
+    for (int i = 0; i < names.count; i++)
+        list.createChildNode(element).setStringProperty(attribute, names.items[i]);
+}
+
+// openmm-torch refuses a property it does not know, and the value "auto".
+void writeProperties(const omt_settings &settings, SerializationNode &list) {
+    for (int i = 0; i < OMT_PROPERTY_COUNT; i++)
+        if (!omt_property_is_default(&settings, i))
+            list.createChildNode("Property")
+                .setStringProperty("name", omt_property_name(i))
+                .setStringProperty("value", omt_property_value(&settings, i).text);
+}
+
+void writeParticles(const omt_settings &settings, SerializationNode &list) {
+    for (int i = 0; i < settings.num_particles; i++)
+        list.createChildNode("Particle").setIntProperty("index", settings.particles[i]);
+}
+
+// OpenMM's parser accepts a document that stops anywhere, so the force says how it must end.
+void writeEnd(SerializationNode &node) {
+    node.setBoolProperty("closed", true);
+    node.createChildNode("End");
+}
+
+} // namespace
+
+void writeTorchForce(const void *object, SerializationNode &node) {
+    const auto &force = *static_cast<const TorchForce *>(object);
+    const omt_settings &settings = force.getSettings();
+    const ModelReference model = chooseModel(settings, node);
+    const omt_form form = omt_model_form(model.get());
+    const int version = omt_payload_version(&settings, form);
+
+    writeCommon(force, version, node);
+    node.setStringProperty("file", force.getFile());
+    node.setBoolProperty("outputsForces", settings.outputs_forces);
+    if (version > OMT_XML_SHARED_VERSION)
+        node.setStringProperty("form", omt_form_name(form));
+    writeNames(settings.derivatives, "Parameter", "name",
+               node.createChildNode("ParameterDerivatives"));
+    writeProperties(settings, node.createChildNode("Properties"));
+    if (settings.num_particles > 0)
+        writeParticles(settings, node.createChildNode("Particles"));
+    if (settings.cutoff > 0 || settings.half_list)
+        node.createChildNode("Neighbors")
+            .setDoubleProperty("cutoff", settings.cutoff)
+            .setBoolProperty("half", settings.half_list);
+    if (settings.libraries.count > 0)
+        writeNames(settings.libraries, "Library", "path",
+                   node.createChildNode("OperatorLibraries"));
+    writeEnd(node);
+    writeModel(model.get(), "encodedFileContents", node);
+}
+
+void writePythonTorchForce(const void *object, SerializationNode &node) {
+    const auto &force = *static_cast<const PythonTorchForce *>(object);
+    const ModelReference model = chooseModel(force.getSettings(), node);
+    writeCommon(force, OMT_XML_COMPUTATION_VERSION, node);
+    writeParticles(force.getSettings(), node.createChildNode("Particles"));
+    writeEnd(node);
+    writeModel(model.get(), "function", node);
+}
+
+} // namespace TorchPlugin
