@@ -52,12 +52,14 @@ static PyObject *bytes_to_python(const omt_model *model) {
 PyObject *omt_settings_to_python(const omt_settings *settings) {
     const omt_model *model = settings->model;
     PyObject *object = omt_model_object(model);
-    return Py_BuildValue("(iNONNNiNN)", (int)omt_model_form(model), bytes_to_python(model),
+    const bool needs_tensors =
+        settings->compile || (settings->graphs == OMT_GRAPHS_ON && !settings->derivatives.count);
+    return Py_BuildValue("(iNONNNiNNN)", (int)omt_model_form(model), bytes_to_python(model),
                          object ? object : Py_None, package_to_python(omt_model_package(model)),
                          PyBool_FromLong(settings->periodic),
                          tuple_of(settings->parameters.count, double_at, settings->defaults),
                          settings->num_particles, PyBool_FromLong(settings->cutoff > 0),
-                         names_to_python(&settings->libraries));
+                         names_to_python(&settings->libraries), PyBool_FromLong(needs_tensors));
 }
 
 PyObject *omt_array_to_python(const omt_array *array) {

@@ -12,6 +12,7 @@ from openmm import OpenMMException
 from openmmtorch import _bridge
 from openmmtorch._engine import copying, storing
 from openmmtorch._engine.errors import EngineError, report, summary
+from openmmtorch._engine.forms import exported, script
 from openmmtorch._engine.protocol import Form
 
 
@@ -47,11 +48,9 @@ def _object(form: int, data: bytes | None, source: object) -> object:
         return source if form == Form.COMPUTATION else copying.own_copy(source)
     assert data is not None
     if form == Form.TORCHSCRIPT:
-        from openmmtorch._engine.forms import script
-
         return script.read(data, None if torch.cuda.is_available() else torch.device("cpu"))
     if form == Form.EXPORTED:
-        return torch.export.load(io.BytesIO(data))
+        return exported.read(data)
     if form == Form.PACKAGE:
         from torch._inductor import aoti_load_package
 

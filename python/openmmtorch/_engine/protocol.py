@@ -77,3 +77,4 @@ class Settings(NamedTuple):
     particles: int = 0
     neighbors: bool = False
     libraries: tuple[str, ...] = ()
+    needs_tensors: bool = False  # a plain number would be frozen into a graph or compiled code

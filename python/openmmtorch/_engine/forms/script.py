@@ -1,0 +1,65 @@
+"""TorchScript. Importing this module does not need a PyTorch that has it."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from openmmtorch._engine import copying
+from openmmtorch._engine.errors import EngineError, Status, missing_operator, summary
+from openmmtorch._engine.forms.loaded import Loaded, opaque_operator
+from openmmtorch._engine.protocol import Argument, Settings, Signature
+
+
+def read(data: bytes | memoryview, device: torch.device | None) -> Any:
+    if not hasattr(getattr(torch, "jit", None), "load"):
+        raise EngineError(
+            f"This model is TorchScript, which PyTorch {torch.__version__} no longer has. Pass the "
+            "Python module itself or a torch.export program, or install an older PyTorch.",
+            Status.UNAVAILABLE,
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*torch.jit.load")
+            return torch.jit.load(io.BytesIO(data), map_location=device)
+    except RuntimeError as error:
+        if missing_operator(error) or "out of memory" in str(error):
+            raise
+        raise EngineError(
+            f"PyTorch {torch.__version__} cannot load this TorchScript model ({summary(error)}). "
+            "It is damaged or was saved by a newer PyTorch; save it again."
+        ) from error
+
+
+def signature_of(module: Any) -> Signature:
+    if not module._c._has_method("forward"):
+        raise EngineError(
+            "The TorchScript module has no forward() method. Give it one that takes the positions "
+            "and returns the energy."
+        )
+    return Signature(
+        [
+            Argument(a.name, str(a.type) in ("float", "Optional[float]"), a.has_default_value())
+            for a in module.forward.schema.arguments[1:]
+            if not a.kwarg_only
+        ]
+    )
+
+
+def _operators(block: Any) -> Iterator[str]:
+    for node in block.nodes():
+        yield node.kind()
+        for inner in node.blocks():
+            yield from _operators(inner)
+
+
+def load(settings: Settings, device: torch.device) -> Loaded:
+    assert settings.data is not None
+    module = read(settings.data, device)
+    signature = signature_of(module)
+    copying.prepare(module, device)
+    return Loaded(module, module, signature, opaque_operator(_operators(module.inlined_graph)))
