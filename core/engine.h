@@ -186,5 +186,9 @@ typedef struct {
 void omt_python_install(const omt_python *python);
 const omt_python *omt_python_get(void); /* NULL if none was installed */
 
+/* The engine for these settings. The first call that needs LibTorch loads it. */
+omt_status omt_engine_choose(const omt_settings *settings, const omt_engine **engine,
+                             omt_error *error);
+
 OMT_END_C
 #endif

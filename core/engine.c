@@ -1,0 +1,124 @@
+#define _GNU_SOURCE /* NOLINT: dladdr, dlinfo */
+#include "core/engine.h"
+
+#include "core/config.h"
+#include "core/package.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REBUILD                                                                                    \
+    "Rebuild it from its source folder with 'pip install --force-reinstall --no-deps "             \
+    "--no-build-isolation .', or with 'cmake --fresh' and 'cmake --install'."
+
+enum { VERSION_SIZE = 64 };
+
+static const omt_python *_Atomic installed;
+static const omt_engine *_Atomic libtorch;
+
+void omt_python_install(const omt_python *python) { installed = python; }
+
+const omt_python *omt_python_get(void) { return installed; }
+
+/* Reads the version that is recorded beside a PyTorch's lib folder: in version.py for the Python
+ * package, in build-version for the LibTorch archive. */
+static bool read_version(const char *library_folder, char *version) {
+    static const struct {
+        const char *file, *pattern;
+    } records[] = {{"version.py", "__version__ = %*['\"]%63[^'\"]"}, {"build-version", "%63s"}};
+    bool found = false;
+    for (size_t i = 0; i < sizeof records / sizeof *records && !found; i++) {
+        char path[PATH_MAX] = "";
+        omt_append(path, sizeof path, "%s/../%s", library_folder, records[i].file);
+        FILE *file = fopen(path, "re");
+        if (!file)
+            continue;
+        char line[256];
+        while (!found && fgets(line, sizeof line, file))
+            found = sscanf(line, records[i].pattern, version) == 1;
+        (void)fclose(file);
+    }
+    return found;
+}
+
+/* The version of the PyTorch that the engine would be bound to. */
+static omt_status find_version(char *version, omt_error *error) {
+    const omt_python *python = installed;
+    if (python)
+        return python->import_torch(version, VERSION_SIZE, error);
+    char folder[PATH_MAX] = OMT_TORCH_LIBRARY_DIR;
+    void *loaded = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (loaded) {
+        dlinfo(loaded, RTLD_DI_ORIGIN, folder);
+        dlclose(loaded);
+    }
+    if (!read_version(folder, version)) /* nothing says otherwise; the loader has the last word */
+        omt_assign(version, VERSION_SIZE, OMT_TORCH_VERSION);
+    return OMT_OK;
+}
+
+static omt_status load_libtorch(const char *version, omt_error *error) {
+    if (libtorch)
+        return OMT_OK;
+    if (strcmp(version, OMT_TORCH_VERSION) != 0)
+        return OMT_FAIL(error, OMT_UNAVAILABLE,
+                        "openmmtorch was built against PyTorch %s, but this is PyTorch %s. " REBUILD,
+                        OMT_TORCH_VERSION, version);
+    Dl_info self;
+    const char *file = dladdr((void *)&libtorch, &self) ? self.dli_fname : "";
+    const char *slash = strrchr(file, '/');
+    char path[PATH_MAX] = "";
+    omt_append(path, sizeof path, "%.*slibOpenMMTorchEngine.so", slash ? (int)(slash - file + 1) : 0,
+               file);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const omt_engine *engine = library ? dlsym(library, "omt_libtorch_engine") : NULL;
+    if (!engine)
+        return OMT_FAIL(error, OMT_UNAVAILABLE,
+                        "openmmtorch, built against PyTorch %s, could not load it: %s. " REBUILD,
+                        OMT_TORCH_VERSION, dlerror());
+    libtorch = engine;
+    return OMT_OK;
+}
+
+static omt_status check_package(const omt_package *package, const char *version, omt_error *error) {
+    if (package && strcmp(package->torch, version) != 0)
+        return OMT_FAIL(error, OMT_INVALID,
+                        "The package was built for PyTorch %s, but this is PyTorch %s. Build it "
+                        "again here with openmmtorch.export().",
+                        package->torch, version);
+    return OMT_OK;
+}
+
+static bool python_is_preferred(void) {
+    const char *name = getenv("OPENMMTORCH_ENGINE");
+    return name && strcmp(name, "python") == 0;
+}
+
+omt_status omt_engine_choose(const omt_settings *settings, const omt_engine **engine,
+                             omt_error *error) {
+    const omt_python *python = installed;
+    const omt_form form = omt_model_form(settings->model);
+    const bool native = form == OMT_PACKAGE || (form == OMT_TORCHSCRIPT && !settings->compile);
+    if (!native && !python)
+        return OMT_FAIL(error, OMT_UNAVAILABLE,
+                        "%s needs Python, and this process has not imported openmmtorch. For a "
+                        "program without Python, write a package with openmmtorch.export().",
+                        form == OMT_TORCHSCRIPT ? "The property compile=\"true\"" : "This model");
+    if (native) {
+        char version[VERSION_SIZE];
+        OMT_TRY(find_version(version, error));
+        OMT_TRY(check_package(omt_model_package(settings->model), version, error));
+        if (!python || !python_is_preferred()) {
+            const omt_status status = load_libtorch(version, error);
+            *engine = libtorch;
+            if (status == OMT_OK || !python)
+                return status;
+        }
+    }
+    *engine = python->engine;
+    return OMT_OK;
+}

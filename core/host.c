@@ -1,0 +1,127 @@
+#include "core/host.h"
+
+#include <stdlib.h>
+
+struct omt_host {
+    omt_session *session;
+    double *positions; /* [atoms, 3] */
+    char *block;
+    const omt_conditions *conditions; /* during an evaluation */
+    omt_neighbors *search;
+    omt_dtype search_dtype;
+};
+
+omt_status omt_host_create(const omt_settings *settings, const omt_session_spec *spec,
+                           const char *platform, omt_host **host, omt_error *error) {
+    omt_host *created = calloc(1, sizeof *created);
+    if (!created)
+        return OMT_OUT_OF_MEMORY(error);
+    omt_session_spec on_host = *spec;
+    on_host.placement = (omt_placement){.device = OMT_HOST};
+    omt_status status = omt_session_create(settings, &on_host, &created->session, error);
+    if (status == OMT_OK) {
+        omt_session *session = created->session;
+        omt_append(session->report.reason, sizeof session->report.reason,
+                   "the Context is on the %s platform", platform);
+        created->positions = calloc((size_t)3 * session->plan.atoms, sizeof(double));
+        created->block = malloc(omt_plan_block_bytes(&session->plan));
+        if (!created->positions || !created->block)
+            status = OMT_OUT_OF_MEMORY(error);
+    }
+    if (status == OMT_OK)
+        *host = created;
+    else
+        omt_host_free(created);
+    return status;
+}
+
+void omt_host_free(omt_host *host) {
+    if (!host)
+        return;
+    omt_session_free(host->session);
+    omt_neighbors_free(host->search);
+    free(host->positions);
+    free(host->block);
+    free(host);
+}
+
+omt_session *omt_host_session(omt_host *host) { return host->session; }
+
+double *omt_host_positions(omt_host *host) { return host->positions; }
+
+static omt_status find_neighbors(omt_host *host, omt_neighbor_list *list, omt_error *error) {
+    omt_session *session = host->session;
+    const omt_neighbor_spec spec = omt_plan_neighbors(&session->plan, session->settings);
+    if (!host->search || host->search_dtype != spec.dtype) {
+        omt_neighbors_free(host->search);
+        host->search = NULL;
+        OMT_TRY(omt_neighbors_create(&spec, &host->search, error));
+        host->search_dtype = spec.dtype;
+    }
+    OMT_TRY(omt_neighbors_update(host->search, host->positions, host->conditions->box, list, error));
+    omt_session_note_neighbors(session, list);
+    return OMT_OK;
+}
+
+static void fill(const omt_array *array, const double *values) {
+    const size_t count = omt_array_count(array);
+    for (size_t i = 0; i < count; i++)
+        omt_array_set(array, i, values[i]);
+}
+
+static omt_status feed(void *self, omt_error *error) {
+    omt_host *host = self;
+    omt_plan *plan = &host->session->plan;
+    omt_neighbor_list list;
+    if (host->session->settings->cutoff > 0)
+        OMT_TRY(find_neighbors(host, &list, error));
+    omt_plan_bind(plan, host->block, host->conditions->parameters, &list);
+    for (int i = 0; i < plan->count; i++) {
+        const omt_input *input = &plan->inputs[i];
+        if (input->role == OMT_POSITIONS)
+            fill(&input->array, host->positions);
+        else if (input->role == OMT_BOX)
+            fill(&input->array, host->conditions->box);
+        else if (input->role == OMT_PARAMETER)
+            fill(&input->array, &input->value);
+    }
+    return OMT_OK;
+}
+
+omt_status omt_host_evaluate(omt_host *host, const omt_conditions *conditions, bool forces,
+                             omt_error *error) {
+    const omt_feeder feeder = {feed, host};
+    host->conditions = conditions;
+    const omt_status status = omt_session_evaluate(host->session, &feeder, forces, error);
+    host->conditions = NULL;
+    return status;
+}
+
+omt_status omt_host_read_output(omt_host *host, int item, omt_array *values, omt_error *error) {
+    omt_array borrowed;
+    OMT_TRY(host->session->engine->fetch(host->session->live, item, &borrowed, error));
+    return omt_array_copy(&borrowed, values, error);
+}
+
+static size_t particle_of(const omt_settings *settings, size_t atom) {
+    return settings->num_particles > 0 ? (size_t)settings->particles[atom] : atom;
+}
+
+void omt_host_gather(omt_host *host, const double *positions) {
+    const omt_session *session = host->session;
+    for (size_t atom = 0; atom < (size_t)session->plan.atoms; atom++)
+        for (size_t axis = 0; axis < 3; axis++)
+            host->positions[3 * atom + axis] =
+                positions[3 * particle_of(session->settings, atom) + axis];
+}
+
+void omt_host_scatter(const omt_host *host, double *forces) {
+    const omt_session *session = host->session;
+    const omt_result *result = &session->result;
+    if (!result->forces.data)
+        return;
+    for (size_t atom = 0; atom < (size_t)session->plan.atoms; atom++)
+        for (size_t axis = 0; axis < 3; axis++)
+            forces[3 * particle_of(session->settings, atom) + axis] +=
+                result->sign * omt_array_get(&result->forces, 3 * atom + axis);
+}

@@ -1,0 +1,28 @@
+/* Checks what a model returned, and finds the energy, the forces and the rest in it. */
+#ifndef OMT_OUTPUTS_H
+#define OMT_OUTPUTS_H
+
+#include "core/engine.h"
+
+OMT_BEGIN_C
+
+/* Indices of items. */
+typedef struct {
+    int energy;
+    int forces;           /* -1 if they come from the energy's gradient */
+    int first_derivative; /* -1 if they do; a package gives one for each parameter */
+} omt_layout;
+
+/* Also gives each item that can be asked for by name its name, and the others an empty one. */
+omt_status omt_outputs_check(omt_returned *returned, const omt_settings *settings, int atoms,
+                             omt_layout *layout, omt_error *error);
+
+/* Whether the item can be asked for by name. */
+bool omt_outputs_offers(const omt_item *item);
+
+/* The item called `name`. */
+omt_status omt_outputs_find(const omt_returned *returned, const char *name, int *item,
+                            omt_error *error);
+
+OMT_END_C
+#endif
