@@ -31,8 +31,8 @@ omt_status omt_neighbors_create(const omt_neighbor_spec *spec, omt_neighbors **s
 void omt_neighbors_free(omt_neighbors *search); /* accepts NULL */
 
 /* Brings the list up to date, growing it if need be. `positions` is [atoms, 3] in nm. `box` is
- * [3, 3] in nm, in OpenMM's reduced form, and is ignored unless periodic. After a failure the search
- * still works. */
+ * [3, 3] in nm, in OpenMM's reduced form, and is ignored unless periodic. After a failure the
+ * search still works. */
 omt_status omt_neighbors_update(omt_neighbors *search, const double *positions, const double *box,
                                 omt_neighbor_list *list, omt_error *error);
 
