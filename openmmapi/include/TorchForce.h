@@ -8,11 +8,9 @@
 
 #include "TorchForceBase.h"
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -72,14 +70,6 @@ public:
     void setOutputsForces(bool outputsForces);
     bool getOutputsForces() const;
 
-    /** Returns the new parameter's index. */
-    int addGlobalParameter(const std::string &name, double defaultValue);
-    int getNumGlobalParameters() const;
-    const std::string &getGlobalParameterName(int index) const;
-    void setGlobalParameterName(int index, const std::string &name);
-    double getGlobalParameterDefaultValue(int index) const;
-    void setGlobalParameterDefaultValue(int index, double defaultValue);
-
     /** Requests the energy's derivative by a global parameter that has been added. */
     void addEnergyParameterDerivative(const std::string &name);
     int getNumEnergyParameterDerivatives() const;
@@ -126,11 +116,9 @@ private:
 #endif
 
     const void *getLoadedModule(ModuleLoader load) const;
-    const std::string &keepName(const char *name) const;
 
     std::string file;
-    // The settings are the truth. These exist because getters return references.
-    mutable std::set<std::string> keptNames;
+    // These exist because their getters return references.
     mutable Properties keptProperties;
     mutable std::shared_ptr<void> keptModule;
 };

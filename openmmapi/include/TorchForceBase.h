@@ -5,6 +5,7 @@
 #include "openmm/Context.h"
 #include "openmm/Force.h"
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,14 @@ public:
     void setUsesPeriodicBoundaryConditions(bool periodic);
     bool usesPeriodicBoundaryConditions() const override;
 
+    /** Returns the new parameter's index. */
+    int addGlobalParameter(const std::string &name, double defaultValue);
+    int getNumGlobalParameters() const;
+    const std::string &getGlobalParameterName(int index) const;
+    void setGlobalParameterName(int index, const std::string &name);
+    double getGlobalParameterDefaultValue(int index) const;
+    void setGlobalParameterDefaultValue(int index, double defaultValue);
+
     /** Restricts the model to these particles, in this order. Empty means the whole System. */
     void setParticles(const std::vector<int> &particles);
     std::vector<int> getParticles() const;
@@ -40,8 +49,12 @@ protected:
 
     OpenMM::ForceImpl *createImpl() const override;
 
+    /** A copy of `name` that lives as long as the force. */
+    const std::string &keepName(const char *name) const;
+
 private:
     omt_settings *settings = nullptr;
+    mutable std::set<std::string> keptNames;
 };
 
 /** How each TorchForce and PythonTorchForce in a Context is being evaluated, nested ones too: a

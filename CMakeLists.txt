@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.24)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(OpenMMTorch VERSION ${version} LANGUAGES C CXX)
+
+set(OPENMM_DIR "" CACHE PATH "OpenMM's prefix (default: the one that Python imports)")
+set(PYTORCH_DIR "" CACHE PATH "LibTorch's prefix (default: the torch that Python imports)")
+set(OPENMMTORCH_CUDA AUTO CACHE STRING "Build the CUDA plugin: ON, OFF or AUTO")
+set(OPENMMTORCH_OPENCL AUTO CACHE STRING "Build the OpenCL plugin: ON, OFF or AUTO")
+option(OPENMMTORCH_PYTHON "Build the Python package's extensions" OFF)
+option(OPENMMTORCH_TESTS "Define the target 'tests': the C and C++ tests and the C example" OFF)
+option(OPENMMTORCH_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra $<$<BOOL:${OPENMMTORCH_WERROR}>:-Werror>)
+
+# The build tree is laid out as the installed one, so that the same search paths serve both.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Functions.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Libraries.cmake)
+include(cmake/Platforms.cmake)
+include(cmake/Package.cmake)
+if(OPENMMTORCH_PYTHON)
+  include(cmake/Python.cmake)
+endif()
+if(OPENMMTORCH_TESTS)
+  enable_testing()
+  include(cmake/Tests.cmake)
+endif()

@@ -1,0 +1,39 @@
+# The main library, which knows no PyTorch, and the LibTorch engine that it loads on first use.
+
+if(CUDA IN_LIST PLATFORMS)
+  set(OMT_WITH_TORCH_CUDA ON)
+endif()
+configure_file(cmake/config.h.in generated/core/config.h)
+
+# How the project's own sources are compiled.
+add_library(omt_internal INTERFACE)
+target_include_directories(omt_internal INTERFACE ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_BINARY_DIR}/generated)
+target_compile_definitions(omt_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE=>
+                           OPENMM_TORCH_NO_LIBTORCH=)
+target_link_libraries(omt_internal INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m)
+
+omt_glob(sources core/*.c serialization/*.c serialization/*.cpp openmmapi/src/*.cpp
+         platforms/common/*.c platforms/common/*.cpp)
+add_library(OpenMMTorch SHARED ${sources})
+add_library(OpenMMTorch::OpenMMTorch ALIAS OpenMMTorch)
+target_include_directories(OpenMMTorch PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/openmmapi/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(OpenMMTorch PUBLIC OpenMMTorch::OpenMM
+                      PRIVATE $<BUILD_INTERFACE:omt_internal> ZLIB::ZLIB)
+omt_install(OpenMMTorch lib)
+
+omt_glob(sources engines/libtorch/*.cpp)
+if(sources)
+  add_library(OpenMMTorchEngine MODULE ${sources})
+  target_link_libraries(OpenMMTorchEngine PRIVATE OpenMMTorch omt_internal omt_torch)
+  if(OMT_WITH_TORCH_CUDA)
+    target_compile_definitions(OpenMMTorchEngine PRIVATE OMT_WITH_CUDA)
+    target_include_directories(OpenMMTorchEngine SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
+    # Loading libtorch_cuda registers its operators, whether or not a symbol of it is used.
+    target_link_options(OpenMMTorchEngine PRIVATE LINKER:--no-as-needed)
+    target_link_libraries(OpenMMTorchEngine PRIVATE ${TORCH_LIBRARY_DIR}/libtorch_cuda.so
+                          ${TORCH_LIBRARY_DIR}/libc10_cuda.so)
+  endif()
+  omt_install(OpenMMTorchEngine lib ${TORCH_LIBRARY_DIR})
+endif()

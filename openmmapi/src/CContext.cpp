@@ -1,0 +1,80 @@
+// The C API's functions that reach into a running Context.
+#include "openmmapi/src/CBoundary.h"
+#include "openmmapi/src/InContext.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+using namespace TorchPlugin;
+
+namespace {
+
+static_assert(int{OpenMM_Torch_MaxRank} == int{OMT_MAX_RANK} &&
+              int{OpenMM_Torch_Float32} == int{OMT_FLOAT32} &&
+              int{OpenMM_Torch_Float64} == int{OMT_FLOAT64} &&
+              int{OpenMM_Torch_Int64} == int{OMT_INT64} && int{OpenMM_Torch_Bool} == int{OMT_BOOL});
+
+OpenMM::Context &contextOf(OpenMM_Context *context) {
+    return *reinterpret_cast<OpenMM::Context *>(required(context));
+}
+
+omt_array fromPublic(const OpenMM_TorchArray &array) {
+    if (array.rank < 0 || array.rank > OMT_MAX_RANK)
+        throw OpenMM::OpenMMException("An array must have from 0 to 8 dimensions.");
+    if (static_cast<unsigned>(array.type) > OpenMM_Torch_Bool)
+        throw OpenMM::OpenMMException("The array's type is not an OpenMM_TorchType.");
+    omt_array result{array.data, static_cast<omt_dtype>(array.type), array.rank, {}};
+    std::copy_n(array.shape, array.rank, result.shape);
+    if (omt_array_count(&result) > 0)
+        required(array.data);
+    return result;
+}
+
+OpenMM_TorchArray toPublic(const omt_array &array) {
+    OpenMM_TorchArray result{
+        array.data, static_cast<OpenMM_TorchType>(array.dtype), array.rank, {}};
+    std::copy_n(array.shape, array.rank, result.shape);
+    return result;
+}
+
+} // namespace
+
+OpenMM_TorchResult OpenMM_Torch_getStatus(OpenMM_Context *context, char **json) {
+    return guarded([&] {
+        required(json);
+        char *text = strdup(getStatus(contextOf(context)).c_str());
+        if (text == nullptr)
+            throw std::bad_alloc();
+        *json = text;
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setBufferInContext(const OpenMM_TorchForce *target,
+                                                        OpenMM_Context *context, const char *name,
+                                                        const OpenMM_TorchArray *values) {
+    return guarded([&] {
+        writeBufferInContext(forceOf(target), contextOf(context), required(name),
+                             fromPublic(*required(values)));
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getBufferInContext(const OpenMM_TorchForce *target,
+                                                        OpenMM_Context *context, const char *name,
+                                                        OpenMM_TorchArray *result) {
+    return guarded([&] {
+        required(result);
+        *result =
+            toPublic(readBufferInContext(forceOf(target), contextOf(context), required(name)));
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getOutputInContext(const OpenMM_TorchForce *target,
+                                                        OpenMM_Context *context, const char *name,
+                                                        OpenMM_TorchArray *result) {
+    return guarded([&] {
+        required(result);
+        *result =
+            toPublic(readOutputInContext(forceOf(target), contextOf(context), required(name)));
+    });
+}

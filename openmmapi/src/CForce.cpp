@@ -1,0 +1,219 @@
+// The C API's functions that describe a force.
+#include "core/properties.h"
+#include "openmmapi/src/CBoundary.h"
+#include "openmmapi/src/Check.h"
+
+using namespace TorchPlugin;
+
+namespace {
+
+void checkIndex(int index, int count, const char *what) {
+    omt_error error;
+    check(omt_check_index(index, count, what, &error), error);
+}
+
+} // namespace
+
+OpenMM_TorchResult OpenMM_TorchForce_create(const char *file, OpenMM_TorchForce **force) {
+    return guarded([&] {
+        required(force);
+        *force = reinterpret_cast<OpenMM_TorchForce *>(new TorchForce(required(file)));
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_createFromBytes(const void *bytes, size_t size,
+                                                     OpenMM_TorchForce **force) {
+    return guarded([&] {
+        required(force);
+        const std::string_view contents(static_cast<const char *>(required(bytes)), size);
+        *force =
+            reinterpret_cast<OpenMM_TorchForce *>(new TorchForce(TorchForce::fromBytes(contents)));
+    });
+}
+
+void OpenMM_TorchForce_destroy(OpenMM_TorchForce *target) {
+    delete reinterpret_cast<OpenMM::Force *>(target);
+}
+
+OpenMM_Boolean OpenMM_TorchForce_isinstance(const OpenMM_Force *force) {
+    return toBoolean(dynamic_cast<const TorchForce *>(
+                         reinterpret_cast<const OpenMM::Force *>(force)) != nullptr);
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getFile(const OpenMM_TorchForce *target, const char **text) {
+    return guarded([&] { *required(text) = forceOf(target).getFile().c_str(); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setUsesPeriodicBoundaryConditions(OpenMM_TorchForce *target,
+                                                                       OpenMM_Boolean periodic) {
+    return guarded(
+        [&] { forceOf<TorchForceBase>(target).setUsesPeriodicBoundaryConditions(periodic != 0); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_usesPeriodicBoundaryConditions(const OpenMM_TorchForce *target,
+                                                                    OpenMM_Boolean *result) {
+    return guarded([&] {
+        *required(result) =
+            toBoolean(forceOf<TorchForceBase>(target).usesPeriodicBoundaryConditions());
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setOutputsForces(OpenMM_TorchForce *target,
+                                                      OpenMM_Boolean outputsForces) {
+    return guarded([&] { forceOf(target).setOutputsForces(outputsForces != 0); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getOutputsForces(const OpenMM_TorchForce *target,
+                                                      OpenMM_Boolean *result) {
+    return guarded([&] { *required(result) = toBoolean(forceOf(target).getOutputsForces()); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_addGlobalParameter(OpenMM_TorchForce *target, const char *name,
+                                                        double defaultValue, int *result) {
+    return guarded([&] {
+        const int index =
+            forceOf<TorchForceBase>(target).addGlobalParameter(required(name), defaultValue);
+        if (result != nullptr)
+            *result = index;
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getNumGlobalParameters(const OpenMM_TorchForce *target,
+                                                            int *result) {
+    return guarded(
+        [&] { *required(result) = forceOf<TorchForceBase>(target).getNumGlobalParameters(); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getGlobalParameterName(const OpenMM_TorchForce *target,
+                                                            int index, const char **text) {
+    return guarded([&] {
+        *required(text) = forceOf<TorchForceBase>(target).getGlobalParameterName(index).c_str();
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setGlobalParameterName(OpenMM_TorchForce *target, int index,
+                                                            const char *name) {
+    return guarded(
+        [&] { forceOf<TorchForceBase>(target).setGlobalParameterName(index, required(name)); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getGlobalParameterDefaultValue(const OpenMM_TorchForce *target,
+                                                                    int index, double *result) {
+    return guarded([&] {
+        *required(result) = forceOf<TorchForceBase>(target).getGlobalParameterDefaultValue(index);
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setGlobalParameterDefaultValue(OpenMM_TorchForce *target,
+                                                                    int index,
+                                                                    double defaultValue) {
+    return guarded([&] {
+        forceOf<TorchForceBase>(target).setGlobalParameterDefaultValue(index, defaultValue);
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_addEnergyParameterDerivative(OpenMM_TorchForce *target,
+                                                                  const char *name) {
+    return guarded([&] { forceOf(target).addEnergyParameterDerivative(required(name)); });
+}
+
+OpenMM_TorchResult
+OpenMM_TorchForce_getNumEnergyParameterDerivatives(const OpenMM_TorchForce *target, int *result) {
+    return guarded([&] { *required(result) = forceOf(target).getNumEnergyParameterDerivatives(); });
+}
+
+OpenMM_TorchResult
+OpenMM_TorchForce_getEnergyParameterDerivativeName(const OpenMM_TorchForce *target, int index,
+                                                   const char **text) {
+    return guarded(
+        [&] { *required(text) = forceOf(target).getEnergyParameterDerivativeName(index).c_str(); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setProperty(OpenMM_TorchForce *target, const char *name,
+                                                 const char *value) {
+    return guarded([&] { forceOf(target).setProperty(required(name), required(value)); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getProperty(const OpenMM_TorchForce *target, const char *name,
+                                                 const char **text) {
+    return guarded([&] {
+        int index = 0;
+        omt_error error;
+        check(omt_property_find(required(name), &index, &error), error);
+        *required(text) = forceOf(target).getProperties().at(omt_property_name(index)).c_str();
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getNumProperties(const OpenMM_TorchForce *target,
+                                                      int *result) {
+    return guarded(
+        [&] { *required(result) = static_cast<int>(forceOf(target).getProperties().size()); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getPropertyName(const OpenMM_TorchForce *target, int index,
+                                                     const char **text) {
+    return guarded([&] {
+        checkIndex(index, static_cast<int>(forceOf(target).getProperties().size()), "properties");
+        *required(text) = omt_property_name(index);
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setParticles(OpenMM_TorchForce *target, const int *particles,
+                                                  int count) {
+    return guarded([&] {
+        if (count < 0)
+            throw OpenMM::OpenMMException("The number of particles is negative.");
+        if (count > 0)
+            required(particles);
+        forceOf<TorchForceBase>(target).setParticles({particles, particles + count});
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getParticles(const OpenMM_TorchForce *target,
+                                                  const int **particles, int *count) {
+    return guarded([&] {
+        const omt_settings &settings = forceOf<TorchForceBase>(target).getSettings();
+        required(count);
+        *required(particles) = settings.particles;
+        *count = settings.num_particles;
+    });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setNeighborCutoff(OpenMM_TorchForce *target, double cutoff) {
+    return guarded([&] { forceOf(target).setNeighborCutoff(cutoff); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getNeighborCutoff(const OpenMM_TorchForce *target,
+                                                       double *result) {
+    return guarded([&] { *required(result) = forceOf(target).getNeighborCutoff(); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_setUsesHalfNeighborList(OpenMM_TorchForce *target,
+                                                             OpenMM_Boolean half) {
+    return guarded([&] { forceOf(target).setUsesHalfNeighborList(half != 0); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getUsesHalfNeighborList(const OpenMM_TorchForce *target,
+                                                             OpenMM_Boolean *result) {
+    return guarded(
+        [&] { *required(result) = toBoolean(forceOf(target).getUsesHalfNeighborList()); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_addOperatorLibrary(OpenMM_TorchForce *target,
+                                                        const char *path) {
+    return guarded([&] { forceOf(target).addOperatorLibrary(required(path)); });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getNumOperatorLibraries(const OpenMM_TorchForce *target,
+                                                             int *result) {
+    return guarded([&] { *required(result) = forceOf(target).getSettings().libraries.count; });
+}
+
+OpenMM_TorchResult OpenMM_TorchForce_getOperatorLibrary(const OpenMM_TorchForce *target, int index,
+                                                        const char **text) {
+    return guarded([&] {
+        const omt_names &libraries = forceOf(target).getSettings().libraries;
+        checkIndex(index, libraries.count, "operator libraries");
+        *required(text) = libraries.items[index];
+    });
+}

@@ -1,0 +1,23 @@
+/* What the Python package needs beyond the public C API. */
+#ifndef OMT_PYTHON_SUPPORT_H
+#define OMT_PYTHON_SUPPORT_H
+
+#include "OpenMMTorchCWrapper.h"
+#include "core/model.h"
+
+OMT_BEGIN_C
+
+OpenMM_Boolean omt_is_python_force(const OpenMM_Force *force);
+
+/* The caller owns one reference to the model. */
+OpenMM_TorchResult omt_read_model(const char *path, omt_model **model);
+OpenMM_TorchResult omt_parse_model(const void *bytes, size_t size, omt_model **model);
+
+/* The force keeps its reference. */
+OpenMM_TorchResult omt_borrow_model(const OpenMM_TorchForce *target, omt_model **model);
+
+/* Puts a force back as it is when newly made from its model, which came from this file. */
+OpenMM_TorchResult omt_start_from_file(OpenMM_TorchForce *target, const char *path);
+
+OMT_END_C
+#endif

@@ -1,0 +1,178 @@
+#include "TorchForce.h"
+
+#include "core/properties.h"
+#include "openmmapi/src/Check.h"
+#include "openmmapi/src/InContext.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+using OpenMM::Context;
+using OpenMM::OpenMMException;
+
+namespace TorchPlugin {
+
+namespace {
+
+using ModelReference = std::unique_ptr<omt_model, decltype(&omt_model_release)>;
+
+std::mutex keptMutex; // guards what const getters keep
+
+ModelReference readModel(const std::string &file) {
+    omt_model *model = nullptr;
+    omt_error error;
+    check(omt_model_from_file(file.c_str(), &model, &error), error);
+    return {model, &omt_model_release};
+}
+
+void setProperties(TorchForce &force, const TorchForce::Properties &properties) {
+    for (const auto &[name, value] : properties)
+        force.setProperty(name, value);
+}
+
+// Frees `array`'s data.
+TorchArray takeArray(const omt_array &array) {
+    const std::unique_ptr<void, decltype(&std::free)> data(array.data, &std::free);
+    TorchArray result{{array.shape, array.shape + array.rank},
+                      std::vector<double>(omt_array_count(&array))};
+    for (size_t i = 0; i < result.values.size(); i++)
+        result.values[i] = omt_array_get(&array, i);
+    return result;
+}
+
+omt_array viewArray(const TorchArray &array) {
+    double count = 1; // cannot overflow
+    for (const int64_t length : array.shape)
+        count *= static_cast<double>(length);
+    if (array.shape.size() > OMT_MAX_RANK || count != static_cast<double>(array.values.size()))
+        throw OpenMMException("A TorchArray needs one value for each element of its shape, and at "
+                              "most 8 dimensions.");
+    omt_array view{const_cast<double *>(array.values.data()),
+                   OMT_FLOAT64,
+                   static_cast<int>(array.shape.size()),
+                   {}};
+    std::copy(array.shape.begin(), array.shape.end(), view.shape);
+    return view;
+}
+
+} // namespace
+
+TorchForce::TorchForce(omt_model *model, std::string file)
+    : TorchForceBase(model), file(std::move(file)) {}
+
+TorchForce::TorchForce(const std::string &file, const Properties &properties)
+    : TorchForce(readModel(file).get(), file) {
+    setProperties(*this, properties);
+}
+
+TorchForce TorchForce::fromBytes(std::string_view bytes, const Properties &properties) {
+    omt_model *model = nullptr;
+    omt_error error;
+    check(omt_model_from_archive(bytes.data(), bytes.size(), "The model", &model, &error), error);
+    const ModelReference reference(model, &omt_model_release);
+    TorchForce force(model);
+    setProperties(force, properties);
+    return force;
+}
+
+const void *TorchForce::getLoadedModule(ModuleLoader load) const {
+    const omt_model *model = getSettings().model;
+    if (omt_model_form(model) != OMT_TORCHSCRIPT)
+        throw OpenMMException(std::string("getModule() needs TorchScript, but this model's form "
+                                          "is '") +
+                              omt_form_name(omt_model_form(model)) + "'.");
+    const std::lock_guard<std::mutex> lock(keptMutex);
+    if (!keptModule)
+        keptModule =
+            load({static_cast<const char *>(omt_model_bytes(model)), omt_model_size(model)});
+    return keptModule.get();
+}
+
+const std::string &TorchForce::getFile() const {
+    return file;
+}
+
+void TorchForce::setOutputsForces(bool outputsForces) {
+    getSettings().outputs_forces = outputsForces;
+}
+
+bool TorchForce::getOutputsForces() const {
+    return getSettings().outputs_forces;
+}
+
+void TorchForce::addEnergyParameterDerivative(const std::string &name) {
+    omt_error error;
+    check(omt_settings_add_derivative(&getSettings(), name.c_str(), &error), error);
+}
+
+int TorchForce::getNumEnergyParameterDerivatives() const {
+    return getSettings().derivatives.count;
+}
+
+const std::string &TorchForce::getEnergyParameterDerivativeName(int index) const {
+    const omt_names &names = getSettings().derivatives;
+    omt_error error;
+    check(omt_check_index(index, names.count, "parameter derivatives", &error), error);
+    return keepName(names.items[index]);
+}
+
+void TorchForce::setProperty(const std::string &name, const std::string &value) {
+    omt_error error;
+    check(omt_property_set(&getSettings(), name.c_str(), value.c_str(), &error), error);
+    getProperties(); // a reference taken earlier sees the change
+}
+
+const TorchForce::Properties &TorchForce::getProperties() const {
+    const std::lock_guard<std::mutex> lock(keptMutex);
+    for (int i = 0; i < OMT_PROPERTY_COUNT; i++) {
+        const omt_property_text value = omt_property_value(&getSettings(), i);
+        std::string &kept = keptProperties[omt_property_name(i)];
+        if (kept != value.text) // another thread may be reading it
+            kept = value.text;
+    }
+    return keptProperties;
+}
+
+void TorchForce::setNeighborCutoff(double cutoff) {
+    omt_error error;
+    check(omt_settings_set_cutoff(&getSettings(), cutoff, &error), error);
+}
+
+double TorchForce::getNeighborCutoff() const {
+    return getSettings().cutoff;
+}
+
+void TorchForce::setUsesHalfNeighborList(bool half) {
+    getSettings().half_list = half;
+}
+
+bool TorchForce::getUsesHalfNeighborList() const {
+    return getSettings().half_list;
+}
+
+void TorchForce::addOperatorLibrary(const std::string &path) {
+    omt_error error;
+    check(omt_settings_add_library(&getSettings(), path.c_str(), &error), error);
+}
+
+std::vector<std::string> TorchForce::getOperatorLibraries() const {
+    const omt_names &libraries = getSettings().libraries;
+    return {libraries.items, libraries.items + libraries.count};
+}
+
+void TorchForce::setBufferInContext(Context &context, const std::string &name,
+                                    const TorchArray &array) const {
+    writeBufferInContext(*this, context, name, viewArray(array));
+}
+
+TorchArray TorchForce::getBufferInContext(Context &context, const std::string &name) const {
+    return takeArray(readBufferInContext(*this, context, name));
+}
+
+TorchArray TorchForce::getOutputInContext(Context &context, const std::string &name) const {
+    return takeArray(readOutputInContext(*this, context, name));
+}
+
+} // namespace TorchPlugin

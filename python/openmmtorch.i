@@ -1,0 +1,96 @@
+/* The C API for Python. Objects are passed as integer addresses, so this module shares no SWIG
+ * runtime with OpenMM's. A failure raises OpenMMException, and results are return values. */
+%module openmmtorch
+
+%{
+#include "python/conversions.h"
+#include "serialization/live.h"
+%}
+
+%rename("%(regex:/^OpenMM_Torch(Force)?_(.*)/\\2/)s", %$isfunction, regexmatch$name="^OpenMM_") "";
+%ignore OpenMM_TorchArray;
+%ignore OpenMM_Torch_getLastError;
+/* Python's forces are made and destroyed by OpenMM's own proxies. */
+%ignore OpenMM_TorchForce_create;
+%ignore OpenMM_TorchForce_createFromBytes;
+%ignore OpenMM_TorchForce_destroy;
+
+/* ---- Arguments */
+
+%typemap(in) OpenMM_TorchForce *, OpenMM_Force *, OpenMM_Context *, omt_model * {
+    $1 = PyLong_AsVoidPtr($input);
+    if (PyErr_Occurred()) SWIG_fail;
+}
+%typemap(in) int index {
+    if (!omt_index_from_python($input, &$1)) SWIG_fail;
+}
+%typemap(in) OpenMM_Boolean {
+    const int truth = PyObject_IsTrue($input);
+    if (truth < 0) SWIG_fail;
+    $1 = truth ? OpenMM_True : OpenMM_False;
+}
+%typemap(in) const char * (PyObject *encoded = NULL) {
+    encoded = omt_text_from_python($input);
+    if (!encoded) SWIG_fail;
+    $1 = PyBytes_AS_STRING(encoded);
+}
+%typemap(freearg) const char * "Py_XDECREF(encoded$argnum);"
+
+%typemap(in) (const void *bytes, size_t size) (Py_buffer view = {0}) {
+    if (PyObject_GetBuffer($input, &view, PyBUF_SIMPLE) < 0) SWIG_fail;
+    $1 = view.buf;
+    $2 = (size_t)view.len;
+}
+%typemap(in) (const int *particles, int count) (Py_buffer view = {0}) {
+    if (PyObject_GetBuffer($input, &view, PyBUF_SIMPLE) < 0) SWIG_fail;
+    $1 = view.buf;
+    $2 = (int)(view.len / (Py_ssize_t)sizeof(int));
+}
+%typemap(in) const OpenMM_TorchArray *values (Py_buffer view = {0}, OpenMM_TorchArray array) {
+    if (!omt_array_from_python($input, &view, &array)) SWIG_fail;
+    $1 = &array;
+}
+%typemap(freearg) (const void *bytes, size_t size), (const int *particles, int count),
+    const OpenMM_TorchArray *values "PyBuffer_Release(&view$argnum);"
+
+/* ---- Results */
+
+%typemap(out) OpenMM_TorchResult {
+    if ($1 != OpenMM_Torch_Success) {
+        omt_raise(OpenMM_Torch_getLastError());
+        SWIG_fail;
+    }
+    $result = Py_NewRef(Py_None);
+}
+%typemap(out) OpenMM_Boolean "$result = PyBool_FromLong($1);"
+%typemap(out) omt_live_token "$result = PyUnicode_FromString($1.text);"
+
+%define %returns(PARAMETER, CONVERSION)
+%typemap(in, numinputs=0) PARAMETER ($*1_ltype value) "$1 = &value;"
+%typemap(argout) PARAMETER "Py_SETREF($result, CONVERSION(*$1));"
+%enddef
+%returns(int *result, PyLong_FromLong)
+%returns(double *result, PyFloat_FromDouble)
+%returns(OpenMM_Boolean *result, PyBool_FromLong)
+%returns(const char **text, omt_text_to_python)
+%returns(char **json, omt_json_into_python)
+%returns(omt_model **model, PyLong_FromVoidPtr)
+%returns(OpenMM_TorchArray *result, omt_array_into_python)
+
+%typemap(in, numinputs=0) (const int **particles, int *count) (int *items, int length) {
+    $1 = &items;
+    $2 = &length;
+}
+%typemap(argout) (const int **particles, int *count) {
+    Py_SETREF($result, PyBytes_FromStringAndSize((const char *)*$1, *$2 * (Py_ssize_t)sizeof(int)));
+}
+
+#define OMT_BEGIN_C
+#define OMT_END_C
+%include "openmmapi/include/OpenMMTorchCWrapper.h"
+%include "openmmapi/src/PythonSupport.h"
+
+void omt_model_release(omt_model *model);
+omt_live_token omt_live_token_of(const omt_model *model);
+void omt_cloning_begin(void);
+void omt_cloning_end(void);

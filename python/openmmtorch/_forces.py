@@ -1,0 +1,236 @@
+"""TorchForce and PythonTorchForce."""
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+import openmm
+from numpy.typing import NDArray
+
+from . import _openmmtorch as native
+from . import _properties, _sources, _values
+from ._handles import context_address, new_force
+
+
+def _items(what: str, mapping: Any) -> list[tuple[str, Any]]:
+    if mapping is None:
+        return []
+    if not hasattr(mapping, "items"):  # SWIG's maps are not Mappings
+        raise _values.wrong_type(what, "a dict", mapping)
+    return list(mapping.items())
+
+
+class _ModelForce(openmm.Force):
+    """What the two forces have in common."""
+
+    @property
+    def _address(self) -> int:
+        return int(self.this)
+
+    @staticmethod
+    def _is_at(address: int) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def isinstance(cls, force: openmm.Force) -> bool:
+        """Whether the C++ object behind `force` is of this class."""
+        return builtins.isinstance(force, openmm.Force) and cls._is_at(int(force.this))
+
+    @classmethod
+    def cast(cls, force: openmm.Force) -> Self:
+        """`force` as this class. OpenMM already returns it so; this is for older scripts."""
+        if not cls.isinstance(force):
+            raise _values.ArgumentTypeError(
+                f"Cannot cast a {type(force).__name__}: it is not a {cls.__name__}."
+            )
+        if not builtins.isinstance(force, cls):
+            force.__class__ = cls
+        result: Self = force
+        return result
+
+    def setUsesPeriodicBoundaryConditions(self, periodic: bool) -> None:
+        """Set whether the model is given the periodic box."""
+        native.setUsesPeriodicBoundaryConditions(self._address, _values.flag(periodic))
+
+    def usesPeriodicBoundaryConditions(self) -> bool:
+        return native.usesPeriodicBoundaryConditions(self._address)
+
+    def addGlobalParameter(self, name: str, defaultValue: Any) -> int:
+        """Add a parameter and return its index. A Quantity is converted to OpenMM's units."""
+        value = _values.number(defaultValue)
+        return native.addGlobalParameter(self._address, _values.name(name), value)
+
+    def getNumGlobalParameters(self) -> int:
+        return native.getNumGlobalParameters(self._address)
+
+    def getGlobalParameterName(self, index: int) -> str:
+        return native.getGlobalParameterName(self._address, _values.index(index))
+
+    def setGlobalParameterName(self, index: int, name: str) -> None:
+        native.setGlobalParameterName(self._address, _values.index(index), _values.name(name))
+
+    def getGlobalParameterDefaultValue(self, index: int) -> float:
+        return native.getGlobalParameterDefaultValue(self._address, _values.index(index))
+
+    def setGlobalParameterDefaultValue(self, index: int, defaultValue: Any) -> None:
+        value = _values.number(defaultValue)
+        native.setGlobalParameterDefaultValue(self._address, _values.index(index), value)
+
+    def setParticles(self, particles: Iterable[SupportsIndex]) -> None:
+        """Restrict the model to these particles, in this order. Empty means the whole System."""
+        native.setParticles(self._address, _values.particles(particles))
+
+    def getParticles(self) -> tuple[int, ...]:
+        return tuple(np.frombuffer(native.getParticles(self._address), np.intc).tolist())
+
+
+class TorchForce(_ModelForce):
+    """A force computed by a PyTorch model.
+
+    The model is called as ``forward(positions, box, pairs, shifts, mask, *parameters)``, with
+    positions [N, 3] in nm, the box [3, 3] only if the force is periodic, the next three only if it
+    has a neighbour cutoff, and the global parameters in the order they were added. It returns the
+    energy in kJ/mol, ``(energy, forces)``, or a dict with "energy", perhaps "forces", and more.
+
+    Parameters
+    ----------
+    source
+        The path of a TorchScript or .pt2 file, a ScriptModule, an ExportedProgram, a
+        torch.nn.Module or a function.
+    properties
+        Values for "useCUDAGraphs", "CUDAGraphWarmupSteps" and "compile".
+    """
+
+    _is_at = staticmethod(native.isinstance)
+
+    def __init__(
+        self, source: Any, properties: Mapping[str, _properties.Value] | None = None
+    ) -> None:
+        self.this = new_force("TorchForce", 5, _sources.model_of(source))
+        if _sources.is_file(source):
+            native.omt_start_from_file(self._address, _values.path(source))
+        for name, value in _items("The properties", properties):
+            self.setProperty(name, value)
+
+    def getFile(self) -> str:
+        """The file the model came from, or ""."""
+        return native.getFile(self._address)
+
+    def getModule(self) -> Any:
+        """The model, in the form it was given."""
+        from ._engine.models import model_object
+
+        return model_object(native.omt_borrow_model(self._address))
+
+    def setOutputsForces(self, outputsForces: bool) -> None:
+        """Set whether the model returns (energy, forces) instead of the energy alone."""
+        native.setOutputsForces(self._address, _values.flag(outputsForces))
+
+    def getOutputsForces(self) -> bool:
+        return native.getOutputsForces(self._address)
+
+    def addEnergyParameterDerivative(self, name: str) -> None:
+        """Request the energy's derivative by a global parameter that has been added."""
+        native.addEnergyParameterDerivative(self._address, _values.name(name))
+
+    def getNumEnergyParameterDerivatives(self) -> int:
+        return native.getNumEnergyParameterDerivatives(self._address)
+
+    def getEnergyParameterDerivativeName(self, index: int) -> str:
+        return native.getEnergyParameterDerivativeName(self._address, _values.index(index))
+
+    def setProperty(self, name: str, value: _properties.Value) -> None:
+        native.setProperty(self._address, _values.name(name), _properties.as_text(name, value))
+
+    def getProperties(self) -> _properties.property_map:
+        """Every property's value, as text."""
+        force = self._address
+        names = [native.getPropertyName(force, i) for i in range(native.getNumProperties(force))]
+        result = _properties.property_map({name: native.getProperty(force, name) for name in names})
+        result._setter = self.setProperty
+        return result
+
+    def setNeighborCutoff(self, cutoff: Any) -> None:
+        """Give the model a neighbour list with this cutoff, in nm or as a Quantity. 0 is none."""
+        native.setNeighborCutoff(self._address, _values.length(cutoff))
+
+    def getNeighborCutoff(self) -> float:
+        """In nm."""
+        return native.getNeighborCutoff(self._address)
+
+    def setUsesHalfNeighborList(self, half: bool) -> None:
+        """Set whether the neighbour list holds each pair once instead of in both directions."""
+        native.setUsesHalfNeighborList(self._address, _values.flag(half))
+
+    def getUsesHalfNeighborList(self) -> bool:
+        return native.getUsesHalfNeighborList(self._address)
+
+    def addOperatorLibrary(self, path: _values.Path) -> None:
+        """Name a shared library of operators, to be loaded before the model."""
+        native.addOperatorLibrary(self._address, _values.path(path))
+
+    def getOperatorLibraries(self) -> list[str]:
+        count = native.getNumOperatorLibraries(self._address)
+        return [native.getOperatorLibrary(self._address, i) for i in range(count)]
+
+    def setBufferInContext(self, context: openmm.Context, name: str, values: Any) -> None:
+        """Write one of the model's buffers or weights in a Context. The shape must be its own."""
+        array = _values.to_native_array(values)
+        native.setBufferInContext(*self._item_in(context, name), array)
+
+    def getBufferInContext(self, context: openmm.Context, name: str) -> NDArray[Any]:
+        """A copy of one of the model's buffers or weights in a Context."""
+        return _values.from_native_array(native.getBufferInContext(*self._item_in(context, name)))
+
+    def getOutputInContext(self, context: openmm.Context, name: str) -> NDArray[Any]:
+        """An entry of the dict that the model returns, for the Context's current positions."""
+        return _values.from_native_array(native.getOutputInContext(*self._item_in(context, name)))
+
+    def _item_in(self, context: openmm.Context, name: str) -> tuple[int, int, str]:
+        return self._address, context_address(context), _values.name(name)
+
+
+class PythonTorchForce(_ModelForce):
+    """A force computed by a Python function on tensors that stay on the model's device.
+
+    Parameters
+    ----------
+    compute
+        ``compute(state, positions) -> (energy, forces)``. The State holds the global parameters,
+        and the box if the force is periodic.
+    globalParameters
+        Each parameter's default value, by name.
+    particles
+        The particles that the function sees. Empty means the whole System.
+    """
+
+    _is_at = staticmethod(native.omt_is_python_force)
+
+    def __init__(
+        self,
+        compute: Callable[[openmm.State, Any], tuple[Any, Any]],
+        globalParameters: Mapping[str, Any] | None = None,
+        particles: Iterable[SupportsIndex] = (),
+    ) -> None:
+        if not callable(compute):
+            raise _values.wrong_type("compute", "a function", compute)
+        from ._engine.models import computation_model
+
+        self.this = new_force("PythonTorchForce", 1, computation_model(compute))
+        for name, value in _items("The global parameters", globalParameters):
+            self.addGlobalParameter(name, value)
+        self.setParticles(particles)
+
+    def getGlobalParameters(self) -> dict[str, float]:
+        """Each parameter's default value, by name."""
+        return {
+            self.getGlobalParameterName(i): self.getGlobalParameterDefaultValue(i)
+            for i in range(self.getNumGlobalParameters())
+        }
+
+    def getPickledFunction(self) -> bytes:
+        """The pickled function, or nothing if it cannot be pickled."""
+        from . import _bridge
+
+        return bytes(_bridge.model_parts(native.omt_borrow_model(self._address))[1] or b"")

@@ -1,0 +1,95 @@
+"""OutputReporter."""
+
+import csv
+import os
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+import numpy as np
+import openmm
+from openmm import unit
+
+from . import _values
+from ._forces import TorchForce
+
+
+class OutputReporter:
+    """Logs entries of the dict that a model returns, as CSV with a row for each report.
+
+    The columns are the step, the time in ps, and one for each element of each output.
+
+    Parameters
+    ----------
+    file
+        A path, or an open text file.
+    reportInterval
+        The number of steps between reports.
+    force
+        The TorchForce in the Simulation's System.
+    names
+        The outputs to log.
+    append
+        Whether to go on with an existing file, writing no header.
+    """
+
+    def __init__(
+        self,
+        file: _values.Path | TextIO,
+        reportInterval: int,
+        force: TorchForce,
+        names: str | Iterable[str],
+        append: bool = False,
+    ) -> None:
+        self._opened = False
+        if not isinstance(reportInterval, int | np.integer) or reportInterval < 1:
+            raise openmm.OpenMMException("reportInterval must be a whole number of 1 or more.")
+        self._interval = int(reportInterval)
+        self._force = TorchForce.cast(force)
+        self._names = [names] if isinstance(names, str) else [_values.name(n) for n in names]
+        if not self._names:
+            raise openmm.OpenMMException("Name at least one output to report.")
+        self._shapes: list[tuple[int, ...]] | None = None
+        self._append = append
+        if isinstance(file, str | os.PathLike):
+            mode = "a" if append else "w"
+            self._file: Any = open(file, mode, encoding="utf-8", newline="")  # noqa: SIM115
+            self._opened = True
+        else:
+            self._file = file
+        self._writer = csv.writer(self._file, lineterminator="\n")
+
+    def describeNextReport(self, simulation: Any) -> dict[str, Any]:
+        steps = self._interval - simulation.currentStep % self._interval
+        return {"steps": steps, "periodic": None, "include": []}
+
+    def report(self, simulation: Any, state: openmm.State) -> None:
+        outputs = [self._force.getOutputInContext(simulation.context, n) for n in self._names]
+        shapes = [output.shape for output in outputs]
+        if self._shapes is None:
+            self._shapes = shapes
+            if not self._append:
+                self._writer.writerow(["step", "time (ps)", *self._columns(shapes)])
+        elif shapes != self._shapes:
+            raise openmm.OpenMMException(
+                f"The shapes of {self._names} changed from {self._shapes} to {shapes}, so they no "
+                "longer fit the report's columns. Pad them to a fixed shape."
+            )
+        time = state.getTime().value_in_unit(unit.picosecond)
+        values = [value for output in outputs for value in output.flat]
+        self._writer.writerow([simulation.currentStep, time, *values])
+        self._file.flush()
+
+    def _columns(self, shapes: list[tuple[int, ...]]) -> list[str]:
+        return [
+            name + "".join(f"[{i}]" for i in place)
+            for name, shape in zip(self._names, shapes, strict=True)
+            for place in np.ndindex(shape)
+        ]
+
+    def close(self) -> None:
+        """Close the file, if the reporter opened it."""
+        if getattr(self, "_opened", False):
+            self._file.close()
+
+    def __del__(self) -> None:
+        self.close()

@@ -1,0 +1,115 @@
+"""Checks the values that users pass, and converts them to what the C API takes."""
+
+import operator
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import numpy as np
+import openmm
+from numpy.typing import NDArray
+from openmm import unit
+
+from . import _openmmtorch as native
+
+Path = str | os.PathLike[str]
+
+_DTYPES: dict[int, type[np.generic]] = {
+    native.OpenMM_Torch_Float32: np.float32,
+    native.OpenMM_Torch_Float64: np.float64,
+    native.OpenMM_Torch_Int64: np.int64,
+    native.OpenMM_Torch_Bool: np.bool_,
+}
+
+
+class ArgumentTypeError(openmm.OpenMMException, TypeError):
+    """An argument of the wrong type. OpenMM's own methods raise TypeError for these."""
+
+
+def wrong_type(what: str, expected: str, value: object) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{what} must be {expected}, not {type(value).__name__}.")
+
+
+def name(value: str) -> str:
+    if not isinstance(value, str):
+        raise wrong_type("A name", "a str", value)
+    return value
+
+
+def path(value: Path) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type("A path", "a str or a Path", value)
+    return os.fsdecode(value)
+
+
+def flag(value: bool) -> bool:
+    """Refuses what is merely truthy, such as "false"."""
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise wrong_type("The value", "True or False", value)
+    return bool(value)
+
+
+def index(value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise wrong_type("An index", "an integer", value) from None
+
+
+def _without_units(value: Any) -> Any:
+    return value.value_in_unit_system(unit.md_unit_system) if unit.is_quantity(value) else value
+
+
+def number(value: Any) -> float:
+    """A Quantity is converted to OpenMM's units."""
+    plain = _without_units(value)
+    try:
+        if not isinstance(plain, str | bytes):
+            return float(plain)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        pass
+    raise wrong_type("The value", "one number", plain)
+
+
+def length(value: Any) -> float:
+    if unit.is_quantity(value) and not value.unit.is_compatible(unit.nanometer):
+        raise ArgumentTypeError(f"The value must be a length, not in {value.unit}.")
+    return number(value)
+
+
+def particles(values: Iterable[SupportsIndex]) -> NDArray[np.intc]:
+    if not isinstance(values, Iterable):
+        raise wrong_type("The particles", "a list of indices", values)
+    items = list(values.tolist() if hasattr(values, "tolist") else values)
+    if any(isinstance(item, bool | np.bool_) for item in items):
+        raise ArgumentTypeError("The particles must be indices, not a mask. Use numpy.flatnonzero.")
+    indices = [index(item) for item in items]
+    for value in indices:
+        if abs(value) >= 2**31:
+            raise openmm.OpenMMException(f"Particle index {value} is out of range.")
+    return np.array(indices, np.intc)
+
+
+def to_native_array(values: Any) -> tuple[int, NDArray[Any]]:
+    """From an array, a nested list, a tensor on any device, or a Quantity of those."""
+    values = _without_units(values)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    elif isinstance(values, list | tuple):
+        values = [_without_units(item) for item in values]
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentTypeError(f"The values must be a regular array: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise ArgumentTypeError(f"The values must be real numbers, not {array.dtype.name}.")
+    kind = native.OpenMM_Torch_Float64 if array.dtype.kind == "f" else native.OpenMM_Torch_Int64
+    return kind, np.asarray(array, _DTYPES[kind], order="C")
+
+
+def from_native_array(array: tuple[int, tuple[int, ...], bytearray]) -> NDArray[Any]:
+    kind, shape, data = array
+    return np.frombuffer(data, _DTYPES[kind]).reshape(shape)

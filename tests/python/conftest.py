@@ -1,0 +1,40 @@
+"""Fixtures that run one test body on many platforms. Those that cannot run here skip by name."""
+
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and tests run side by side
+os.environ.setdefault("OPENMM_CPU_THREADS", "1")
+
+import pytest
+
+from helpers import Platform
+
+CUDA = ["CUDA-single", "CUDA-mixed", "CUDA-double"]
+
+
+def platform_fixture(labels):
+    @pytest.fixture(params=labels)
+    def fixture(request):
+        platform = Platform.parse(request.param)
+        if platform.absence:
+            pytest.skip(f"{platform.name} is not available: {platform.absence}")
+        return platform
+
+    return fixture
+
+
+# Without a GPU, OpenCL spends seconds compiling kernels for each new System and precision.
+platform = platform_fixture(["Reference", "CPU", "OpenCL-mixed", *CUDA])
+every_platform = platform_fixture(
+    ["Reference", "CPU", "OpenCL-single", "OpenCL-mixed", "OpenCL-double", *CUDA]
+)
+quick_platform = platform_fixture(["Reference", "CUDA-mixed"])
+cuda = platform_fixture(["CUDA-mixed"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps compiled models out of the user's cache, and the user's out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENMMTORCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -1,0 +1,164 @@
+"""Small models, Systems and Contexts for the tests."""
+
+import functools
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import openmm
+import torch
+
+import openmmtorch
+
+ATOMS = 5
+BOX = np.array([[3.0, 0.0, 0.0], [0.4, 3.2, 0.0], [-0.5, 0.6, 3.4]])
+
+
+@dataclass(frozen=True)
+class Platform:
+    name: str
+    precision: str | None = None
+
+    @classmethod
+    def parse(cls, label):
+        """From "Reference" or "CUDA-mixed"."""
+        return cls(*label.split("-"))
+
+    @property
+    def openmm(self):
+        return openmm.Platform.getPlatformByName(self.name)
+
+    @property
+    def properties(self):
+        return {"Precision": self.precision} if self.precision else {}
+
+    @property
+    def dtype(self):
+        """The type of the model's inputs."""
+        return torch.float32 if self.precision in ("single", "mixed") else torch.float64
+
+    @property
+    def tolerance(self):
+        return 2e-5 if self.dtype == torch.float32 else 1e-6
+
+    @property
+    def absence(self):
+        """Why OpenMM cannot run here on this platform, or None. A broken plugin is no excuse."""
+        return _absence(self)
+
+    def assert_close(self, got, want):
+        """To the platform's precision, relative to the largest expected value or to 1."""
+        scale = max(1.0, float(np.abs(want).max(initial=0)))
+        np.testing.assert_allclose(got, want, rtol=0, atol=self.tolerance * scale, equal_nan=False)
+
+
+REFERENCE = Platform("Reference")
+
+
+@functools.cache
+def _absence(platform):
+    if platform.name in openmmtorch._build.NOT_BUILT:
+        return openmmtorch._build.NOT_BUILT[platform.name]
+    try:
+        integrator = openmm.VerletIntegrator(0.001)
+        openmm.Context(make_system(), integrator, platform.openmm, platform.properties)
+    except openmm.OpenMMException as error:
+        return str(error)
+    return None
+
+
+def script(arguments, *lines, **buffers):
+    """A TorchScript module whose forward() runs `lines` and returns the last.
+
+    script("x, k", "k * self.w * (x * x).sum()", w=torch.tensor(2.0))
+    """
+    module = torch.jit.ScriptModule()
+    for name, value in buffers.items():
+        module.register_buffer(name, torch.as_tensor(value))
+    body = "\n    ".join([*lines[:-1], f"return {lines[-1]}"])
+    module.define(f"def forward(self, {arguments}):\n    {body}\n")
+    return module
+
+
+def saved(module):
+    """A TorchScript module's file, as bytes."""
+    stream = io.BytesIO()
+    torch.jit.save(module, stream)
+    return stream.getvalue()
+
+
+def make_force(source, *, forces=False, periodic=False, derivatives=(), properties=None, **values):
+    """A TorchForce whose global parameters are the remaining keywords."""
+    force = openmmtorch.TorchForce(source, properties)
+    force.setOutputsForces(forces)
+    force.setUsesPeriodicBoundaryConditions(periodic)
+    for name, value in values.items():
+        force.addGlobalParameter(name, value)
+    for name in derivatives:
+        force.addEnergyParameterDerivative(name)
+    return force
+
+
+def make_system(*forces, atoms=ATOMS, box=BOX):
+    system = openmm.System()
+    system.setDefaultPeriodicBoxVectors(*box)
+    for _ in range(atoms):
+        system.addParticle(10.0)
+    for force in forces:
+        system.addForce(force)
+    return system
+
+
+def make_positions(atoms=ATOMS, seed=0):
+    """In nm, inside BOX."""
+    return np.random.default_rng(seed).uniform(0.6, 2.4, (atoms, 3))
+
+
+def make_context(subject, platform=REFERENCE, positions=None, integrator=None):
+    """A Context for a System or a lone force, at make_positions() unless told otherwise."""
+    if isinstance(subject, openmm.Force):
+        subject = make_system(subject, atoms=ATOMS if positions is None else len(positions))
+    integrator = integrator or openmm.VerletIntegrator(0.001)
+    context = openmm.Context(subject, integrator, platform.openmm, platform.properties)
+    if positions is None:
+        positions = make_positions(subject.getNumParticles())
+    context.setPositions(positions)
+    return context
+
+
+class Result(NamedTuple):
+    energy: float
+    forces: np.ndarray
+    positions: np.ndarray
+    derivatives: dict
+
+
+def evaluate(context, groups=-1):
+    """Everything in OpenMM's units, with none attached."""
+    state = context.getState(
+        energy=True, forces=True, positions=True, parameterDerivatives=True, groups=groups
+    )
+    plain = openmm.unit.md_unit_system
+    return Result(
+        state.getPotentialEnergy().value_in_unit_system(plain),
+        state.getForces(asNumpy=True).value_in_unit_system(plain),
+        state.getPositions(asNumpy=True).value_in_unit_system(plain),
+        dict(state.getEnergyParameterDerivatives()),
+    )
+
+
+def run_python(source, cwd=None, **environment):
+    """Runs `source` in a fresh interpreter, which must exit with 0. Returns the finished process."""
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
