@@ -1,0 +1,128 @@
+"""Simulates alanine dipeptide with ANI-1x, and writes a trajectory and a Ramachandran plot."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import openmm
+from openmm import app, unit
+
+import openmmtorch
+
+from .devices import fastest_platform
+from .dynamics import create_simulation
+from .molecule import PHI, PSI, Array, torsion
+
+TEMPERATURE = 300.0  # K
+STEP = 0.001  # ps
+GPU_STEPS = 200_000
+CPU_STEPS = 2_000
+FRAMES = 500
+PROGRESS_LINES = 10
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m openmmtorch.demo", description=__doc__)
+    parser.add_argument(
+        "--steps",
+        type=positive,
+        help=f"steps of 1 fs (default: {GPU_STEPS} on CUDA, {CPU_STEPS} elsewhere)",
+    )
+    parser.add_argument("--platform", help="an OpenMM platform (default: the fastest present)")
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        help="fuse the model with Inductor (default: on CUDA only)",
+    )
+    parser.add_argument(
+        "--output", type=Path, default=Path("demo-output"), help="folder (default: %(default)s)"
+    )
+    return parser.parse_args(arguments)
+
+
+def run_dynamics(simulation: app.Simulation, steps: int, path: Path) -> tuple[Array, Array, float]:
+    """Writes a DCD file. Returns its frames, their times in ps, and the seconds that it took."""
+    interval = max(10, steps // FRAMES)
+    stops = [*range(interval, steps, interval), steps]
+    shown = {stops[len(stops) * line // PROGRESS_LINES - 1] for line in range(PROGRESS_LINES)}
+    frames = []
+    print(f"{'done':>5} {'ps':>9} {'energy (kJ/mol)':>16} {'phi':>5} {'psi':>5}")
+    start = time.perf_counter()
+    with path.open("wb") as file:
+        trajectory = app.DCDFile(file, simulation.topology, STEP, interval, interval)
+        for stop in stops:
+            simulation.integrator.step(stop - simulation.currentStep)
+            state = simulation.context.getState(positions=True, energy=stop in shown)
+            positions = state.getPositions(asNumpy=True)
+            trajectory.writeModel(positions)
+            frames.append(positions.value_in_unit(unit.nanometer))
+            if stop in shown:
+                energy = state.getPotentialEnergy().value_in_unit(unit.kilojoule_per_mole)
+                phi, psi = torsion(frames[-1], PHI), torsion(frames[-1], PSI)
+                line = f"{stop / steps:5.0%} {stop * STEP:9.2f} {energy:16.1f}"
+                print(f"{line} {phi:5.0f} {psi:5.0f}", flush=True)
+    return np.array(frames), STEP * np.array(stops), time.perf_counter() - start
+
+
+def print_status(context: openmm.Context) -> None:
+    print("Status:")
+    for key, value in openmmtorch.status(context)[0].items():
+        if isinstance(value, dict):
+            stages = ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in value.items())
+            print(f"  {key}: {stages}")
+        else:
+            print(f"  {key}: {value}")
+
+
+def run(options: argparse.Namespace) -> None:
+    from .plot import plot_ramachandran  # needs matplotlib, and main() explains its absence
+
+    named = options.platform
+    platform = openmm.Platform.getPlatform(named) if named else fastest_platform()
+    on_gpu = platform.getName() == "CUDA"
+    steps = options.steps or (GPU_STEPS if on_gpu else CPU_STEPS)
+    compiled = on_gpu if options.compile is None else options.compile
+    options.output.mkdir(parents=True, exist_ok=True)
+    pdb, dcd, png = (
+        options.output / name for name in ("start.pdb", "trajectory.dcd", "ramachandran.png")
+    )
+
+    print(f"Alanine dipeptide with ANI-1x: {steps} steps on {platform.getName()}", flush=True)
+    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, 1.0, STEP)
+    simulation = create_simulation(integrator, platform, compiled)
+    simulation.minimizeEnergy(maxIterations=50)
+    simulation.context.setVelocitiesToTemperature(TEMPERATURE)
+    start = simulation.context.getState(positions=True).getPositions()
+    app.PDBFile.writeFile(simulation.topology, start, str(pdb))
+
+    frames, picoseconds, seconds = run_dynamics(simulation, steps, dcd)
+    speed = steps * STEP / 1000 * 86400 / seconds
+    print(f"{speed:.1f} ns/day ({1e6 * seconds / steps:.0f} µs a step, output included)")
+    print_status(simulation.context)
+    plot_ramachandran(frames, picoseconds, png)
+    print(f"Wrote {pdb}, {dcd} and {png}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        run(parse(arguments))
+    except ModuleNotFoundError as error:
+        print(f"error: {error}. Run: pip install 'openmmtorch[demo]'", file=sys.stderr)
+    except (openmm.OpenMMException, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

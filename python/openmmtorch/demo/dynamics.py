@@ -1,0 +1,27 @@
+"""The demo's simulation."""
+
+import openmm
+import torch
+from openmm import app
+
+from openmmtorch import TorchForce
+
+from .ani import ANI1x
+from .devices import mixed_precision
+from .molecule import SYMBOLS, alanine_dipeptide, bare_system
+
+
+def create_simulation(
+    integrator: openmm.Integrator, platform: openmm.Platform, compiled: bool
+) -> app.Simulation:
+    """Alanine dipeptide in vacuum, with one member of ANI-1x as its only force."""
+    topology, positions = alanine_dipeptide()
+    force = TorchForce(torch.jit.script(ANI1x(SYMBOLS)))
+    force.setName("ANI-1x")
+    if compiled:
+        force.setProperty("compile", "true")
+    system = bare_system(topology)
+    system.addForce(force)
+    simulation = app.Simulation(topology, system, integrator, platform, mixed_precision(platform))
+    simulation.context.setPositions(positions)
+    return simulation
