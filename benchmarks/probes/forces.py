@@ -1,0 +1,73 @@
+"""The ways of coupling a model to OpenMM."""
+
+from typing import Any
+
+import openmm
+import torch
+from openmm import unit
+from torch import Tensor
+
+import openmmtorch
+
+from .models import PARAMETER, FirstAtoms, Model
+
+
+def device_of(platform: str) -> str:
+    return "cuda" if platform == "CUDA" else "cpu"
+
+
+def energy_and_gradient(module: torch.nn.Module, positions: Tensor) -> tuple[Tensor, Tensor]:
+    energy = module(positions)
+    return energy, torch.autograd.grad(energy, positions)[0]
+
+
+def couple(model: Model, how: str, platform: str, subset: list[int]) -> openmm.Force:
+    """A force that applies `model` to `subset`, or to all atoms if that is empty.
+
+    "graph", "no graph" and "compiled" give TorchForce a TorchScript module, and "module" and
+    "compiled module" the Python one. The others are "incumbent", "incumbent graph", "PythonForce"
+    and "PythonTorchForce". A graph is demanded, not left to "auto", so no row loses it in silence.
+    """
+    if how in ("PythonForce", "PythonTorchForce"):
+        return _python_force(model.module, how, device_of(platform), subset)
+    graph = platform == "CUDA" and how not in ("no graph", "incumbent")
+    properties = {"useCUDAGraphs": str(graph).lower()}
+    if "compiled" in how:
+        properties["compile"] = "true"
+    module = model.module
+    if subset and "incumbent" in how:
+        module, subset = FirstAtoms(module, len(subset)), []
+    if "module" not in how:
+        module = torch.jit.script(module)
+    force = openmmtorch.TorchForce(module, properties)
+    force.setUsesPeriodicBoundaryConditions(model.periodic)
+    force.setOutputsForces(model.outputs_forces)
+    if model.parameter:
+        force.addGlobalParameter(PARAMETER, 1.0)
+    if model.cutoff:
+        force.setNeighborCutoff(model.cutoff)
+    if subset:
+        force.setParticles(subset)
+    return force
+
+
+def _python_force(
+    module: torch.nn.Module, how: str, device: str, subset: list[int]
+) -> openmm.Force:
+    module = module.to(device).requires_grad_(False)
+
+    def on_tensors(_: openmm.State, positions: Tensor) -> tuple[Tensor, Tensor]:
+        energy, gradient = energy_and_gradient(module, positions.detach().float().requires_grad_())
+        return energy.detach(), -gradient
+
+    def on_arrays(state: openmm.State) -> tuple[float, Any]:
+        positions = state.getPositions(asNumpy=True).value_in_unit(unit.nanometer)
+        energy, forces = on_tensors(state, torch.tensor(positions, dtype=torch.float32).to(device))
+        return energy.item(), forces.cpu().numpy()
+
+    if how == "PythonTorchForce":
+        return openmmtorch.PythonTorchForce(on_tensors, {}, subset)
+    force = openmm.PythonForce(on_arrays)
+    if subset:
+        force.setParticles(subset)
+    return force

@@ -1,0 +1,118 @@
+"""The time of one step, and of the model with nothing around it."""
+
+import math
+from collections.abc import Callable
+
+import openmm
+import torch
+from openmm import unit
+
+import openmmtorch
+from openmmtorch.demo.molecule import SYMBOLS, alanine_dipeptide
+
+from ..plan import Measurement, Result
+from . import models, systems
+from .forces import couple, device_of, energy_and_gradient
+from .meters import seconds_each
+
+WARM_UP = 20
+# On a GPU OpenMM sorts the atoms this often, which in a large system takes as long as many steps.
+SORT_INTERVAL = 250
+LARGE = 10_000
+
+
+def advance(context: openmm.Context, steps: int) -> None:
+    """Takes steps, and waits until the device has finished them."""
+    context.getIntegrator().step(steps)
+    context.getState(energy=True, groups=0)
+
+
+def prepare_context(platform: str, system: str, model: str, how: str) -> openmm.Context:
+    """A Context that has done its compiling and capturing."""
+    scene = systems.build(system, platform, held=model != "ani")
+    built = models.build(model, scene.symbols)
+    scene.system.addForce(couple(built, how, platform, scene.subset))
+    context = systems.start(scene.system, scene.positions, platform, built.step)
+    advance(context, WARM_UP)
+    return context
+
+
+def observe(context: openmm.Context) -> Result:
+    """What `status` says of the run, once it is known not to have blown up."""
+    forces = openmmtorch.status(context) if hasattr(openmmtorch, "status") else []
+    energy = context.getState(energy=True).getPotentialEnergy()
+    if not math.isfinite(energy.value_in_unit(unit.kilojoule_per_mole)):
+        raise FloatingPointError(f"the run ended with an energy of {energy}")
+    if not forces:
+        return {}
+    status = forces[0]
+    flags = ("cudaGraph", "sharedCudaContext", "compiled", "overlapped")
+    notes = [flag for flag in flags if status[flag]]
+    if status["neighborBuilds"]:
+        notes.append(f"a build every {status['evaluations'] / status['neighborBuilds']:.0f} steps")
+    return {"note": ", ".join(notes), "captures": status["captures"], "startup": status["startup"]}
+
+
+def dynamics(
+    platform: str, system: str, model: str | None = None, how: str = "", changing: bool = False
+) -> Measurement:
+    """With `changing`, a Python loop sets a parameter before each step."""
+    if model:
+        context = prepare_context(platform, system, model, how)
+    else:
+        scene = systems.build(system, platform, held=True)
+        if changing:
+            holder = openmm.CustomBondForce("0")  # has no bonds, so it only declares the parameter
+            holder.addGlobalParameter(models.PARAMETER, 1.0)
+            scene.system.addForce(holder)
+        context = systems.start(scene.system, scene.positions, platform)
+        advance(context, WARM_UP)
+    integrator = context.getIntegrator()
+    large = platform == "CUDA" and context.getSystem().getNumParticles() > LARGE
+
+    def run(steps: int) -> None:
+        for step in range(steps if changing else 0):
+            context.setParameter(models.PARAMETER, 1.0 + step % 2)
+            integrator.step(1)
+        advance(context, 0 if changing else steps)
+
+    return lambda: {
+        "step": 1e6 * seconds_each(run, SORT_INTERVAL if large else 1),
+        **observe(context),
+    }
+
+
+def bare_model(platform: str, model: str, scripted: bool) -> Measurement:
+    """The energy and its gradient in PyTorch alone: on a GPU, replays of their graph."""
+    device = device_of(platform)
+    module = models.build(model, SYMBOLS).module.to(device)
+    if scripted:
+        module = torch.jit.script(module)
+    dtype = torch.float32 if device == "cuda" else torch.float64
+    positions = torch.tensor(alanine_dipeptide()[1], dtype=dtype, device=device, requires_grad=True)
+    evaluate = _warmed_up(lambda: energy_and_gradient(module, positions), device)
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            evaluate()
+        if positions.is_cuda:
+            torch.cuda.synchronize()
+
+    return lambda: {"step": 1e6 * seconds_each(run)}
+
+
+def _warmed_up(action: Callable[[], object], device: str) -> Callable[[], object]:
+    stream = torch.cuda.Stream() if device == "cuda" else None
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP):
+            action()
+    if stream is None:
+        return action
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        action()
+
+    def replay(_inputs: object = action) -> None:  # a graph does not keep its inputs alive
+        graph.replay()
+
+    return replay

@@ -1,0 +1,29 @@
+"""The tables, by section. A section is a function from a Scope to Tables."""
+
+from collections.abc import Callable, Iterator
+
+from ..plan import Scope, Table
+from . import coupling, models, replicas, resources, systems
+
+SECTIONS: dict[str, Callable[[Scope], Iterator[Table]]] = {
+    section.__name__: section
+    for section in (
+        coupling.steps,
+        coupling.parameter,
+        coupling.reference,
+        models.compiled,
+        models.module,
+        models.recipes,
+        systems.mlmm,
+        systems.neighbors,
+        systems.water,
+        replicas.exchange,
+        replicas.threads,
+        replicas.copies,
+        resources.startup,
+        resources.endurance,
+        resources.contexts,
+    )
+}
+GPU_SECTIONS = [name for name in SECTIONS if name not in ("reference", "copies")]
+CPU_SECTIONS = ["steps", "reference", "compiled", "module", "neighbors", "copies", "startup"]
