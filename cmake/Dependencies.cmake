@@ -78,7 +78,7 @@ set(TORCH_LIBRARY_DIR ${TORCH_ROOT}/lib)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_version_file}
              ${OPENMM_LIBRARY} pyproject.toml)
 
-file(STRINGS ${torch_config} torch_standard REGEX "CXX_STANDARD [0-9]+")
+file(STRINGS ${torch_config} torch_standard REGEX "(CXX_STANDARD |cxx_std_)[0-9]+")
 string(REGEX MATCH "[0-9]+" torch_standard "${torch_standard};17")
 file(STRINGS ${torch_config} torch_abi REGEX "_GLIBCXX_USE_CXX11_ABI=[01]")
 string(REGEX MATCH "_GLIBCXX_USE_CXX11_ABI=[01]" torch_abi "${torch_abi}")

@@ -21,6 +21,7 @@ target_include_directories(OpenMMTorch PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/openmmapi/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(OpenMMTorch PUBLIC OpenMMTorch::OpenMM
                       PRIVATE $<BUILD_INTERFACE:omt_internal> ZLIB::ZLIB)
+target_compile_features(OpenMMTorch PUBLIC cxx_std_17)
 omt_install(OpenMMTorch lib)
 
 omt_glob(sources engines/libtorch/*.cpp)

@@ -2,8 +2,9 @@
 # platform libraries, so building needs their headers alone.
 
 set(CUDA_INCLUDES ${CUDA_INCLUDE_DIRS})
+set(CUDA_EMBEDDED ${PROJECT_SOURCE_DIR}/core/neighbors_geometry.h)
 set(OpenCL_INCLUDES ${OPENCL_INCLUDE_DIR})
-set(OpenCL_DEFINITIONS CL_TARGET_OPENCL_VERSION=120)
+set(OpenCL_OPTIONS -include ${PROJECT_SOURCE_DIR}/cmake/opencl_prelude.h)
 
 foreach(platform IN LISTS PLATFORMS)
   string(TOLOWER ${platform} folder)
@@ -14,10 +15,10 @@ foreach(platform IN LISTS PLATFORMS)
   endif()
   add_library(${target} MODULE ${sources})
   omt_glob(kernels platforms/${folder}/kernels/*)
-  omt_embed(${target} ${kernels})
+  omt_embed(${target} ${kernels} ${${platform}_EMBEDDED})
   target_include_directories(${target} SYSTEM PRIVATE ${OPENMM_INCLUDE_DIR}/openmm/${folder}
                              ${${platform}_INCLUDES})
-  target_compile_definitions(${target} PRIVATE ${${platform}_DEFINITIONS})
+  target_compile_options(${target} PRIVATE ${${platform}_OPTIONS})
   target_link_libraries(${target} PRIVATE OpenMMTorch omt_internal)
   if(NOT platform STREQUAL Reference)
     target_link_libraries(${target} PRIVATE ${OPENMM_LIBRARY_DIR}/plugins/libOpenMM${platform}.so)

@@ -1,4 +1,4 @@
-# One program for each tests/c/test_*.c and tests/cpp/test_*.cpp, and the C example.
+# One program for each test_*.c and test_*.cpp under tests/, and the C example.
 
 find_library(CMOCKA_LIBRARY cmocka)
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
@@ -11,7 +11,7 @@ if(NOT CMOCKA_LIBRARY OR NOT CMOCKA_INCLUDE_DIR)
 endif()
 
 add_custom_target(tests)
-omt_glob(sources tests/c/test_*.c tests/cpp/test_*.cpp)
+omt_glob(sources tests/*/test_*.c tests/*/test_*.cpp)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
@@ -23,3 +23,21 @@ foreach(source IN LISTS sources)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+target_link_libraries(test_module_adapters PRIVATE omt_torch)
+target_compile_options(test_module_adapters PRIVATE -O0 -UOPENMM_TORCH_NO_LIBTORCH)
+
+set(model ${PROJECT_BINARY_DIR}/api_model.pt)
+set(script ${PROJECT_SOURCE_DIR}/tests/api/api_model.py)
+add_custom_command(OUTPUT ${model} DEPENDS ${script} ${torch_version_file} VERBATIM
+                   COMMAND ${Python_EXECUTABLE} ${script} ${model})
+add_custom_target(api_model DEPENDS ${model})
+foreach(name test_c_api test_cpp_api)
+  add_dependencies(${name} api_model)
+  target_compile_definitions(${name} PRIVATE OMT_API_MODEL="${model}")
+endforeach()
+
+add_executable(run_model EXCLUDE_FROM_ALL examples/c/run_model.c)
+target_link_libraries(run_model PRIVATE OpenMMTorch)
+target_compile_definitions(run_model PRIVATE OPENMM_PLUGIN_DIR="${OPENMM_LIBRARY_DIR}/plugins")
+add_dependencies(tests run_model)

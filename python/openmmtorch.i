@@ -1,6 +1,6 @@
 /* The C API for Python. Objects are passed as integer addresses, so this module shares no SWIG
  * runtime with OpenMM's. A failure raises OpenMMException, and results are return values. */
-%module openmmtorch
+%module _openmmtorch
 
 %{
 #include "python/conversions.h"
@@ -10,6 +10,8 @@
 %rename("%(regex:/^OpenMM_Torch(Force)?_(.*)/\\2/)s", %$isfunction, regexmatch$name="^OpenMM_") "";
 %ignore OpenMM_TorchArray;
 %ignore OpenMM_Torch_getLastError;
+%ignore OpenMM_Torch_getPluginsDirectory;
+%ignore OpenMM_Torch_try;
 /* Python's forces are made and destroyed by OpenMM's own proxies. */
 %ignore OpenMM_TorchForce_create;
 %ignore OpenMM_TorchForce_createFromBytes;

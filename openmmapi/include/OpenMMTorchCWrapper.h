@@ -41,6 +41,11 @@ typedef struct {
 /* The calling thread's latest failure, or "". Valid until its next one. */
 const char *OpenMM_Torch_getLastError(void);
 
+/* Calls `body(data)`, and fails if an OpenMM function that it calls raises an error, which would
+ * otherwise end the process. A model's errors come that way, from creating a Context, getting a
+ * State or stepping. The rest of `body` is skipped, so keep what must be freed in `data`. */
+OpenMM_TorchResult OpenMM_Torch_try(void (*body)(void *data), void *data);
+
 /* Where this library's plugins are. Load them after OpenMM's own. */
 const char *OpenMM_Torch_getPluginsDirectory(void);
 

@@ -31,6 +31,10 @@ const char *OpenMM_Torch_getLastError() {
     return lastError.message;
 }
 
+OpenMM_TorchResult OpenMM_Torch_try(void (*body)(void *data), void *data) {
+    return TorchPlugin::guarded([&] { TorchPlugin::required(body)(data); });
+}
+
 const char *OpenMM_Torch_getPluginsDirectory() {
     return pluginsDirectory.c_str();
 }

@@ -58,6 +58,8 @@ def index(value: SupportsIndex) -> int:
 
 
 def _without_units(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_units(item) for item in value]
     return value.value_in_unit_system(unit.md_unit_system) if unit.is_quantity(value) else value
 
 
@@ -79,9 +81,10 @@ def length(value: Any) -> float:
 
 
 def particles(values: Iterable[SupportsIndex]) -> NDArray[np.intc]:
-    if not isinstance(values, Iterable):
-        raise wrong_type("The particles", "a list of indices", values)
-    items = list(values.tolist() if hasattr(values, "tolist") else values)
+    plain = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(plain, Iterable):
+        raise wrong_type("The particles", "a list of indices", plain)
+    items = list(plain)
     if any(isinstance(item, bool | np.bool_) for item in items):
         raise ArgumentTypeError("The particles must be indices, not a mask. Use numpy.flatnonzero.")
     indices = [index(item) for item in items]
@@ -98,8 +101,6 @@ def to_native_array(values: Any) -> tuple[int, NDArray[Any]]:
     if torch and isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
-    elif isinstance(values, list | tuple):
-        values = [_without_units(item) for item in values]
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:

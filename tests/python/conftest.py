@@ -7,7 +7,7 @@ os.environ.setdefault("OPENMM_CPU_THREADS", "1")
 
 import pytest
 
-from helpers import Platform
+from helpers import ROOT, Platform, compile_program
 
 CUDA = ["CUDA-single", "CUDA-mixed", "CUDA-double"]
 
@@ -38,3 +38,10 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENMMTORCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def run_model(tmp_path_factory):
+    """The path of the C example, built against the installed library."""
+    folder = tmp_path_factory.mktemp("run_model")
+    return compile_program(ROOT / "examples/c/run_model.c", folder / "run_model")

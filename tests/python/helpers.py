@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 
 import openmmtorch
 
+ROOT = Path(__file__).parents[2]
 ATOMS = 5
 BOX = np.array([[3.0, 0.0, 0.0], [0.4, 3.2, 0.0], [-0.5, 0.6, 3.4]])
 
@@ -76,12 +78,16 @@ def script(arguments, *lines, **buffers):
 
     script("x, k", "k * self.w * (x * x).sum()", w=torch.tensor(2.0))
     """
-    module = torch.jit.ScriptModule()
-    for name, value in buffers.items():
-        module.register_buffer(name, torch.as_tensor(value))
-    body = "\n    ".join([*lines[:-1], f"return {lines[-1]}"])
-    module.define(f"def forward(self, {arguments}):\n    {body}\n")
-    return module
+    source = "\n    ".join([f"def forward(self, {arguments}):", *lines[:-1], f"return {lines[-1]}"])
+
+    class Scripted(torch.jit.ScriptModule):
+        def __init__(self):
+            super().__init__()
+            for name, value in buffers.items():
+                self.register_buffer(name, torch.as_tensor(value))
+            self.define(source + "\n")
+
+    return Scripted()
 
 
 def saved(module):
@@ -152,9 +158,9 @@ def evaluate(context, groups=-1):
 
 
 def run_python(source, cwd=None, **environment):
-    """Runs `source` in a fresh interpreter, which must exit with 0. Returns the finished process."""
+    """Runs text or a Path in a fresh interpreter, which must exit with 0. Returns the process."""
     done = subprocess.run(
-        [sys.executable, "-c", source],
+        [sys.executable, source] if isinstance(source, Path) else [sys.executable, "-c", source],
         cwd=cwd,
         env=os.environ | environment,
         capture_output=True,
@@ -162,3 +168,16 @@ def run_python(source, cwd=None, **environment):
     )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def compile_program(source, program):
+    """Builds a C or C++ file that uses the public API, with no LibTorch. Returns `program`."""
+    prefixes = [Path(openmmtorch.__file__).parent, Path(openmm.version.openmm_library_path).parent]
+    is_c = source.suffix == ".c"
+    command = [os.environ.get("CC", "cc")] if is_c else [os.environ.get("CXX", "c++")]
+    command += ["-std=c17" if is_c else "-std=c++17", "-Wall", "-Werror", source, "-o", program]
+    for prefix in prefixes:
+        command += [f"-isystem{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    command += [f'-DOPENMM_PLUGIN_DIR="{prefixes[1]}/lib/plugins"', "-lOpenMMTorch", "-lOpenMM"]
+    subprocess.run(command, check=True)
+    return program

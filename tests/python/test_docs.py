@@ -1,0 +1,53 @@
+"""Runs the code in README.md and docs/.
+
+A page's ```python blocks run as one script, in an empty folder and with no GPU. Each ```c or ```cpp
+block is a whole program, which is then built and run in that folder.
+"""
+
+import re
+import subprocess
+
+import pytest
+
+from helpers import ROOT, compile_program, run_python
+
+FENCE = re.compile(r"^( *)```(\w+)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, *languages):
+    """Each as (language, code). Blank lines ahead of the code keep the page's line numbers."""
+    text = page.read_text()
+    for match in FENCE.finditer(text):
+        indent, language, code = match.groups()
+        if language in languages:
+            padding = "\n" * text.count("\n", 0, match.start(3))
+            yield language, padding + re.sub(f"^{indent}", "", code, flags=re.MULTILINE)
+
+
+def python_script(page):
+    """In a file, since TorchScript reads a class's source."""
+    script = ""
+    for _, code in blocks(page, "python"):
+        script += code[script.count("\n") :]
+    return script
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if any(blocks(p, "python", "c", "cpp"))], ids=lambda page: page.name
+)
+def test_the_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "page.py").write_text(python_script(page))
+    run_python(tmp_path / "page.py", tmp_path)
+    for language, code in blocks(page, "c", "cpp"):
+        source = tmp_path / f"sample.{language}"
+        source.write_text(code)
+        subprocess.run([compile_program(source, tmp_path / "sample")], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub("`[^`]*`", "", FENCE.sub("", page.read_text()))
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
