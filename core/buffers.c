@@ -36,8 +36,8 @@ static omt_status check_fit(const omt_array *values, omt_dtype dtype, const char
     const size_t count = omt_array_count(values);
     for (size_t i = 0; i < count; i++) {
         const double value = omt_array_get(values, i);
-        const bool fits = dtype == OMT_BOOL ? value == 0 || value == 1
-                                            : isfinite(value) && value == trunc(value);
+        const bool fits =
+            dtype == OMT_BOOL ? value == 0 || value == 1 : isfinite(value) && value == trunc(value);
         if (!fits)
             return OMT_FAIL(error, OMT_INVALID,
                             "The buffer '%s' has the dtype %s, which cannot hold %g. Pass values "

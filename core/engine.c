@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* NOLINT: dladdr, dlinfo */
 #include "core/engine.h"
 
 #include "core/config.h"
@@ -20,9 +19,13 @@ enum { VERSION_SIZE = 64 };
 static const omt_python *_Atomic installed;
 static const omt_engine *_Atomic libtorch;
 
-void omt_python_install(const omt_python *python) { installed = python; }
+void omt_python_install(const omt_python *python) {
+    installed = python;
+}
 
-const omt_python *omt_python_get(void) { return installed; }
+const omt_python *omt_python_get(void) {
+    return installed;
+}
 
 /* Reads the version that is recorded beside a PyTorch's lib folder: in version.py for the Python
  * package, in build-version for the LibTorch archive. */
@@ -65,15 +68,16 @@ static omt_status load_libtorch(const char *version, omt_error *error) {
     if (libtorch)
         return OMT_OK;
     if (strcmp(version, OMT_TORCH_VERSION) != 0)
-        return OMT_FAIL(error, OMT_UNAVAILABLE,
-                        "openmmtorch was built against PyTorch %s, but this is PyTorch %s. " REBUILD,
-                        OMT_TORCH_VERSION, version);
+        return OMT_FAIL(
+            error, OMT_UNAVAILABLE,
+            "openmmtorch was built against PyTorch %s, but this is PyTorch %s. " REBUILD,
+            OMT_TORCH_VERSION, version);
     Dl_info self;
     const char *file = dladdr((void *)&libtorch, &self) ? self.dli_fname : "";
     const char *slash = strrchr(file, '/');
     char path[PATH_MAX] = "";
-    omt_append(path, sizeof path, "%.*slibOpenMMTorchEngine.so", slash ? (int)(slash - file + 1) : 0,
-               file);
+    omt_append(path, sizeof path, "%.*slibOpenMMTorchEngine.so",
+               slash ? (int)(slash - file + 1) : 0, file);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const omt_engine *engine = library ? dlsym(library, "omt_libtorch_engine") : NULL;
     if (!engine)

@@ -18,8 +18,8 @@ typedef enum {
     OMT_CAUSE_OPERATOR, /* an operator is not registered */
 } omt_cause;
 
-/* Cuts an error down to its cause and its place in the model: no C++ backtrace, and of TorchScript's
- * traceback only the innermost frame. */
+/* Cuts an error down to its cause and its place in the model: no C++ backtrace, and of
+ * TorchScript's traceback only the innermost frame. */
 void omt_failure_shorten(omt_error *error);
 
 /* Both take a shortened error. */

@@ -45,9 +45,13 @@ void omt_host_free(omt_host *host) {
     free(host);
 }
 
-omt_session *omt_host_session(omt_host *host) { return host->session; }
+omt_session *omt_host_session(omt_host *host) {
+    return host->session;
+}
 
-double *omt_host_positions(omt_host *host) { return host->positions; }
+double *omt_host_positions(omt_host *host) {
+    return host->positions;
+}
 
 static omt_status find_neighbors(omt_host *host, omt_neighbor_list *list, omt_error *error) {
     omt_session *session = host->session;
@@ -58,7 +62,8 @@ static omt_status find_neighbors(omt_host *host, omt_neighbor_list *list, omt_er
         OMT_TRY(omt_neighbors_create(&spec, &host->search, error));
         host->search_dtype = spec.dtype;
     }
-    OMT_TRY(omt_neighbors_update(host->search, host->positions, host->conditions->box, list, error));
+    OMT_TRY(
+        omt_neighbors_update(host->search, host->positions, host->conditions->box, list, error));
     omt_session_note_neighbors(session, list);
     return OMT_OK;
 }
@@ -95,12 +100,6 @@ omt_status omt_host_evaluate(omt_host *host, const omt_conditions *conditions, b
     const omt_status status = omt_session_evaluate(host->session, &feeder, forces, error);
     host->conditions = NULL;
     return status;
-}
-
-omt_status omt_host_read_output(omt_host *host, int item, omt_array *values, omt_error *error) {
-    omt_array borrowed;
-    OMT_TRY(host->session->engine->fetch(host->session->live, item, &borrowed, error));
-    return omt_array_copy(&borrowed, values, error);
 }
 
 static size_t particle_of(const omt_settings *settings, size_t atom) {

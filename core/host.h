@@ -6,12 +6,6 @@
 
 OMT_BEGIN_C
 
-/* The part of a Context's state that is not its positions. */
-typedef struct {
-    double box[9];            /* nm, a vector to a row */
-    const double *parameters; /* [settings->parameters.count] */
-} omt_conditions;
-
 typedef struct omt_host omt_host;
 
 /* `spec->placement` is ignored. `platform` is its name. */
@@ -28,11 +22,8 @@ double *omt_host_positions(omt_host *host);
 omt_status omt_host_evaluate(omt_host *host, const omt_conditions *conditions, bool forces,
                              omt_error *error);
 
-/* Copies an item of the last evaluation. The caller frees `values->data`. */
-omt_status omt_host_read_output(omt_host *host, int item, omt_array *values, omt_error *error);
-
-/* For arrays of the whole System, [particles, 3]: takes the model's positions from one, and adds its
- * forces to one. */
+/* For arrays of the whole System, [particles, 3]: takes the model's positions from one, and adds
+ * its forces to one. */
 void omt_host_gather(omt_host *host, const double *positions);
 void omt_host_scatter(const omt_host *host, double *forces);
 

@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* NOLINT: RTLD_DEFAULT */
 #include "core/interpreter.h"
 
 #include <dlfcn.h>

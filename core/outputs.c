@@ -153,6 +153,11 @@ omt_status omt_outputs_check(omt_returned *returned, const omt_settings *setting
             omt_assign(returned->items[layout->forces].name, OMT_NAME_SIZE, "forces");
     }
     const bool differentiated = layout->forces < 0 || settings->derivatives.count > 0;
+    if (differentiated && !package && omt_model_form(settings->model) == OMT_PACKAGE)
+        return OMT_FAIL(error, OMT_INVALID,
+                        "Compiled code cannot be differentiated, so this package gives no forces "
+                        "or parameter derivatives but those it returns. Write it with "
+                        "openmmtorch.export(), which builds them in.");
     OMT_TRY(check_energy(&returned->items[layout->energy], differentiated, error));
     if (layout->forces >= 0)
         return check_forces(&returned->items[layout->forces], atoms, error);

@@ -15,10 +15,11 @@ static omt_status check_package(const omt_package *package, const omt_settings *
                                 omt_error *error) {
     const char *remedy = "or export the model again";
     if (package->atoms != atoms)
-        return OMT_FAIL(error, OMT_INVALID,
-                        "The package was built for %d atoms, but the force has %d. Choose its atoms "
-                        "with setParticles(), %s.",
-                        package->atoms, atoms, remedy);
+        return OMT_FAIL(
+            error, OMT_INVALID,
+            "The package was built for %d atoms, but the force has %d. Choose its atoms "
+            "with setParticles(), %s.",
+            package->atoms, atoms, remedy);
     if (package->periodic != settings->periodic)
         return OMT_FAIL(error, OMT_INVALID,
                         "The package was built %s a periodic box. Call "
@@ -26,10 +27,10 @@ static omt_status check_package(const omt_package *package, const omt_settings *
                         package->periodic ? "with" : "without",
                         package->periodic ? "True" : "False", remedy);
     if (package->neighbors != (settings->cutoff > 0))
-        return OMT_FAIL(error, OMT_INVALID,
-                        "The package was built %s a neighbour list. Call setNeighborCutoff(%s), %s.",
-                        package->neighbors ? "with" : "without", package->neighbors ? "" : "0",
-                        remedy);
+        return OMT_FAIL(
+            error, OMT_INVALID,
+            "The package was built %s a neighbour list. Call setNeighborCutoff(%s), %s.",
+            package->neighbors ? "with" : "without", package->neighbors ? "" : "0", remedy);
     if (package->parameters != settings->parameters.count)
         return OMT_FAIL(error, OMT_INVALID,
                         "The package takes %d global parameters as inputs, but the force has %d. "
@@ -150,9 +151,10 @@ static omt_status list_derivatives(omt_plan *plan, const omt_settings *settings,
 omt_status omt_plan_create(omt_plan *plan, const omt_settings *settings, omt_signature signature,
                            int system_atoms, omt_dtype dtype, omt_error *error) {
     const omt_package *package = omt_model_package(settings->model);
+    const bool compiled = omt_model_form(settings->model) == OMT_PACKAGE;
     *plan = (omt_plan){
         .atoms = atoms_seen(settings, system_atoms),
-        .variant = {.dtype = package ? package->dtype : dtype, .no_gradient = package != NULL},
+        .variant = {.dtype = package ? package->dtype : dtype, .no_gradient = compiled},
         .inputs = calloc((size_t)OMT_PARAMETER + settings->parameters.count, sizeof(omt_input)),
         .differentiated = calloc((size_t)1 + settings->derivatives.count, sizeof(int)),
     };
@@ -213,8 +215,10 @@ void omt_plan_bind(omt_plan *plan, void *block, const double *values,
             input->array = list->mask;
             break;
         case OMT_PARAMETER:
-            input->array = (omt_array){
-                bytes + omt_plan_parameter_offset(parameter), variant->dtype, variant->indexed, {1}};
+            input->array = (omt_array){bytes + omt_plan_parameter_offset(parameter),
+                                       variant->dtype,
+                                       variant->indexed,
+                                       {1}};
             input->value = values[parameter];
             break;
         }

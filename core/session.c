@@ -1,4 +1,3 @@
-#define _POSIX_C_SOURCE 200809L /* NOLINT: clock_gettime */
 #include "core/session.h"
 
 #include "core/buffers.h"
@@ -28,6 +27,10 @@ static omt_status explain(omt_status status, const char *stage, omt_error *error
     return OMT_FAIL(error, status, "The model failed %s: %s", stage, error->message);
 }
 
+static bool is_package(const omt_session *session) {
+    return omt_model_form(session->settings->model) == OMT_PACKAGE;
+}
+
 static omt_status load(omt_session *session, const omt_session_spec *spec, omt_error *error) {
     const omt_settings *settings = session->settings;
     const double start = omt_now();
@@ -49,7 +52,7 @@ static omt_status load(omt_session *session, const omt_session_spec *spec, omt_e
     if (!session->gradients)
         return OMT_OUT_OF_MEMORY(error);
     session->result.derivatives = session->gradients + 1;
-    session->report.compiled = package != NULL;
+    session->report.compiled = is_package(session);
     session->report.load = omt_now() - start;
     return OMT_OK;
 }
@@ -106,6 +109,9 @@ omt_status omt_session_forward(omt_session *session, omt_mode mode, omt_error *e
                     "in forward()", error));
     OMT_TRY(omt_outputs_check(&session->returned, session->settings, session->plan.atoms,
                               &session->layout, error));
+    for (int i = 0; i < session->returned.count && (session->held || mode == OMT_CAPTURE); i++)
+        if (omt_outputs_offers(&session->returned.items[i]))
+            OMT_TRY(fetch(session, i, &session->outputs[i], error));
     return fetch(session, session->layout.energy, &session->result.energy, error);
 }
 
@@ -177,6 +183,8 @@ static bool adapt(omt_session *session, const omt_variant *usual, omt_cause caus
     omt_variant *variant = &session->plan.variant;
     if (omt_model_package(session->settings->model))
         return false;
+    if (is_package(session)) /* one with no record, whose errors say nothing */
+        cause = OMT_CAUSE_DTYPE;
     if (cause == OMT_CAUSE_DEVICE && session->placement.device == OMT_HOST)
         return move_to_gpu(session);
     if (cause == OMT_CAUSE_DTYPE && variant->dtype == usual->dtype)
@@ -209,15 +217,22 @@ static omt_status find_variant(omt_session *session, const omt_feeder *feeder, b
     }
 }
 
+static omt_status save_state(omt_session *session, omt_error *error) {
+    return explain(session->engine->save_state(session->live, error), "while its state was saved",
+                   error);
+}
+
 /* The first evaluation. One made only to learn the variant is then undone. */
 static omt_status settle(omt_session *session, const omt_feeder *feeder, bool forces, bool undo,
                          omt_error *error) {
     const double start = omt_now();
-    OMT_TRY(explain(session->engine->save_state(session->live, error), "to start", error));
+    if (!session->held)
+        OMT_TRY(save_state(session, error));
     omt_status status = find_variant(session, feeder, forces, error);
     if (status == OMT_OK && undo)
         status = session->engine->restore_state(session->live, error);
-    session->engine->drop_state(session->live);
+    if (!session->held)
+        session->engine->drop_state(session->live);
     session->settled = status == OMT_OK;
     session->report.first_evaluation = omt_now() - start;
     return status;
@@ -241,8 +256,7 @@ static omt_status compile(omt_session *session, omt_error *error) {
 
 omt_status omt_session_evaluate(omt_session *session, const omt_feeder *feeder, bool forces,
                                 omt_error *error) {
-    const omt_settings *settings = session->settings;
-    if (!settings->compile || omt_model_package(settings->model))
+    if (!session->settings->compile || is_package(session))
         return session->settled ? attempt(session, feeder, forces, error)
                                 : settle(session, feeder, forces, false, error);
     if (!session->settled)
@@ -251,6 +265,21 @@ omt_status omt_session_evaluate(omt_session *session, const omt_feeder *feeder, 
     OMT_TRY(compile(session, error));
     OMT_TRY(omt_session_forward(session, OMT_ORDINARY, error));
     return omt_session_backward(session, forces, error);
+}
+
+omt_status omt_session_hold(omt_session *session, omt_error *error) {
+    OMT_TRY(save_state(session, error));
+    session->held = true;
+    return OMT_OK;
+}
+
+omt_status omt_session_let_go(omt_session *session, omt_error *error) {
+    if (!session->held)
+        return OMT_OK;
+    session->held = false;
+    const omt_status status = session->engine->restore_state(session->live, error);
+    session->engine->drop_state(session->live);
+    return status;
 }
 
 void omt_session_note_neighbors(omt_session *session, const omt_neighbor_list *list) {

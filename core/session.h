@@ -37,9 +37,17 @@ typedef struct {
     omt_returned returned;
     omt_layout layout;
     omt_result result;
-    omt_array *gradients; /* [1 + derivatives] */
+    omt_array *gradients;             /* [1 + derivatives] */
+    bool held;                        /* see omt_session_hold() */
+    omt_array outputs[OMT_MAX_ITEMS]; /* the items of a held or captured evaluation */
     omt_report report;
 } omt_session;
+
+/* The part of a Context's state that is not its positions. */
+typedef struct {
+    double box[9];            /* nm, a vector to a row */
+    const double *parameters; /* [settings->parameters.count] */
+} omt_conditions;
 
 /* Brings the inputs up to date for the plan's present variant, and binds the plan to them. */
 typedef struct {
@@ -70,6 +78,10 @@ omt_status omt_session_backward(omt_session *session, bool forces, omt_error *er
 
 /* Both halves, for forces. */
 omt_status omt_session_run(omt_session *session, omt_mode mode, omt_error *error);
+
+/* Between these two, evaluations fill in `outputs`. Their effect on the model's state is undone. */
+omt_status omt_session_hold(omt_session *session, omt_error *error);
+omt_status omt_session_let_go(omt_session *session, omt_error *error);
 
 /* Notes the neighbour list's figures in the report. */
 void omt_session_note_neighbors(omt_session *session, const omt_neighbor_list *list);

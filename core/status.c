@@ -1,4 +1,3 @@
-#define _POSIX_C_SOURCE 200809L /* NOLINT: open_memstream */
 #include "core/status.h"
 
 #include <stdio.h>
