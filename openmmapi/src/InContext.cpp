@@ -1,0 +1,121 @@
+#include "openmmapi/src/InContext.h"
+
+#include "core/buffers.h"
+#include "core/status.h"
+#include "openmmapi/src/Check.h"
+#include "openmmapi/src/Nesting.h"
+#include "openmmapi/src/TorchForceImpl.h"
+
+#include <cstdlib>
+#include <memory>
+
+using namespace OpenMM;
+
+namespace TorchPlugin {
+namespace {
+
+std::vector<FoundForce> copiesOf(const TorchForceBase &force, Context &context) {
+    std::vector<FoundForce> copies;
+    for (const FoundForce &found : findTorchForces(implOf(context)))
+        if (found.original == &force)
+            copies.push_back(found);
+    if (copies.empty())
+        throw OpenMMException(
+            "This force is not in the Context. If the System was copied, take the "
+            "force from context.getSystem(); if it was added since, call "
+            "reinitialize().");
+    return copies;
+}
+
+// Runs `work(session, error)`, which returns a status, on the force's session.
+template <typename Work>
+void withSession(const FoundForce &force, Work work) {
+    TorchKernel &kernel = force.impl->getKernel();
+    kernel.withModel([&] {
+        omt_error error;
+        check(work(&kernel.session(), &error), error);
+    });
+}
+
+// Holds every model of a force group, so that reading an output leaves no trace in any.
+class Observation {
+public:
+    Observation(Context &context, int group)
+        : forces(findTorchForces(implOf(context))), group(group) {}
+    Observation(const Observation &) = delete;
+    Observation &operator=(const Observation &) = delete;
+
+    ~Observation() {
+        for (const FoundForce &force : forces) {
+            try {
+                withSession(force, omt_session_let_go);
+            } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the GPU has failed
+            }
+        }
+    }
+
+    void evaluate(Context &context) {
+        for (const FoundForce &force : forces)
+            if (force.group == group)
+                withSession(force, omt_session_hold);
+        context.getState(State::Energy, false, static_cast<int>(1U << group));
+    }
+
+private:
+    std::vector<FoundForce> forces;
+    int group;
+};
+
+} // namespace
+
+std::string statusInContext(Context &context) {
+    std::string list;
+    for (const FoundForce &force : findTorchForces(implOf(context))) {
+        char *json = nullptr;
+        omt_error error;
+        check(omt_status_describe(&force.impl->getKernel().session(),
+                                  force.original->getName().c_str(), force.nested, &json, &error),
+              error);
+        const std::unique_ptr<char, decltype(&std::free)> owned(json, std::free);
+        list.append(list.empty() ? "" : ",").append(json);
+    }
+    return "[" + list + "]";
+}
+
+void writeBufferInContext(const TorchForceBase &force, Context &context, const std::string &name,
+                          const omt_array &values) {
+    const WithoutPython unlocked;
+    for (const FoundForce &copy : copiesOf(force, context))
+        withSession(copy, [&](omt_session *session, omt_error *error) {
+            return omt_buffers_write(session->engine, session->live, name.c_str(), &values, error);
+        });
+    implOf(context).systemChanged(); // an integrator may be keeping the old forces
+}
+
+omt_array readBufferInContext(const TorchForceBase &force, Context &context,
+                              const std::string &name) {
+    const WithoutPython unlocked;
+    omt_array values{};
+    withSession(copiesOf(force, context).front(), [&](omt_session *session, omt_error *error) {
+        return omt_buffers_read(session->engine, session->live, name.c_str(), &values, error);
+    });
+    return values;
+}
+
+omt_array readOutputInContext(const TorchForceBase &force, Context &context,
+                              const std::string &name) {
+    const WithoutPython unlocked;
+    const FoundForce found = copiesOf(force, context).front();
+    Observation observation(context, found.group);
+    observation.evaluate(context);
+    omt_array values{};
+    withSession(found, [&](omt_session *session, omt_error *error) {
+        int item = 0;
+        OMT_TRY(omt_outputs_find(&session->returned, name.c_str(), &item, error));
+        values = found.impl->getKernel().download(session->outputs[item]);
+        return OMT_OK;
+    });
+    return values;
+}
+
+} // namespace TorchPlugin

@@ -1,0 +1,144 @@
+#include "openmmapi/src/Nesting.h"
+
+#include "openmm/internal/ATMForceImpl.h"
+#include "openmm/internal/CustomCVForceImpl.h"
+#include "openmm/kernels.h"
+#include "openmmapi/src/Access.h"
+#include "openmmapi/src/TorchForceImpl.h"
+
+#include <atomic>
+
+OMT_ACCESS(contextImpl, OpenMM::Context, impl)
+OMT_ACCESS(factories, OpenMM::Platform, kernelFactories)
+OMT_ACCESS(variableSystem, OpenMM::CustomCVForceImpl, innerSystem)
+OMT_ACCESS(firstSystem, OpenMM::ATMForceImpl, innerSystem0)
+OMT_ACCESS(firstState, OpenMM::ATMForceImpl, innerContext0)
+OMT_ACCESS(secondState, OpenMM::ATMForceImpl, innerContext1)
+
+using namespace OpenMM;
+
+namespace TorchPlugin {
+namespace {
+
+thread_local Minimization minimization{nullptr, 0};
+
+// A force that is still to be initialized has an empty inner System, and no inner Context.
+std::vector<Context *> innerContexts(ForceImpl &force) {
+    if (auto *variables = dynamic_cast<CustomCVForceImpl *>(&force))
+        if (variableSystem(*variables).getNumParticles() > 0)
+            return {&variables->getInnerContext()};
+    if (auto *transfer = dynamic_cast<ATMForceImpl *>(&force))
+        if (firstSystem(*transfer).getNumParticles() > 0)
+            return {firstState(*transfer), secondState(*transfer)};
+    return {};
+}
+
+const Force *memberOf(const Force *container, size_t position) {
+    const auto index = static_cast<int>(position);
+    if (const auto *variables = dynamic_cast<const CustomCVForce *>(container))
+        return &variables->getCollectiveVariable(index);
+    return &dynamic_cast<const ATMForce &>(*container).getForce(index);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the user's nesting
+void collect(ForceImpl &force, const FoundForce &place, std::vector<FoundForce> &found) {
+    if (auto *impl = dynamic_cast<TorchForceImpl *>(&force))
+        found.push_back({impl, place.original, place.group, place.nested});
+    for (Context *inner : innerContexts(force)) {
+        const std::vector<ForceImpl *> &members = implOf(*inner).getForceImpls();
+        for (size_t i = 0; i < members.size(); i++)
+            collect(*members[i], {nullptr, memberOf(place.original, i), place.group, true}, found);
+    }
+}
+
+void collectOutermost(ForceImpl &force, std::vector<FoundForce> &found) {
+    const Force &owner = force.getOwner();
+    collect(force, {nullptr, &owner, owner.getForceGroup(), false}, found);
+}
+
+// A container asks for its kernel just after it has made its inner Contexts, and forces are
+// initialized in order, so it is the last that has any.
+void linkNewestContainer(ContextImpl &outer) {
+    const std::vector<ForceImpl *> &forces = outer.getForceImpls();
+    for (auto force = forces.rbegin(); force != forces.rend(); ++force) {
+        if (innerContexts(**force).empty())
+            continue;
+        std::vector<FoundForce> found;
+        collectOutermost(**force, found);
+        for (const FoundForce &member : found)
+            member.impl->nestIn(outer, dynamic_cast<ATMForceImpl *>(*force) != nullptr);
+        return;
+    }
+}
+
+class WatchedMinimizer : public MinimizeKernel {
+public:
+    WatchedMinimizer(const Platform &platform, KernelImpl *kernel)
+        : MinimizeKernel(Name(), platform), kernel(kernel) {}
+
+    void initialize(const System &system) override {
+        kernel.getAs<MinimizeKernel>().initialize(system);
+    }
+
+    void execute(ContextImpl &context, double tolerance, int maxIterations,
+                 MinimizationReporter *reporter) override {
+        static std::atomic<long long> runs{0};
+        const Minimization before = minimization;
+        minimization = {&context, ++runs};
+        try {
+            kernel.getAs<MinimizeKernel>().execute(context, tolerance, maxIterations, reporter);
+        } catch (...) {
+            minimization = before;
+            throw;
+        }
+        minimization = before;
+    }
+
+private:
+    Kernel kernel;
+};
+
+class WatchingFactory : public KernelFactory {
+public:
+    explicit WatchingFactory(const KernelFactory &original) : original(original) {}
+
+    KernelImpl *createKernelImpl(std::string name, const Platform &platform,
+                                 ContextImpl &context) const override {
+        const bool minimizer = name == MinimizeKernel::Name();
+        if (!minimizer && omt_settings_exist())
+            linkNewestContainer(context);
+        KernelImpl *kernel = original.createKernelImpl(name, platform, context);
+        return minimizer && omt_settings_exist() ? new WatchedMinimizer(platform, kernel) : kernel;
+    }
+
+private:
+    const KernelFactory &original; // the platform still owns it, under its other kernels' names
+};
+
+} // namespace
+
+ContextImpl &implOf(Context &context) {
+    return *contextImpl(context);
+}
+
+std::vector<FoundForce> findTorchForces(ContextImpl &context) {
+    std::vector<FoundForce> found;
+    for (ForceImpl *force : context.getForceImpls())
+        collectOutermost(*force, found);
+    return found;
+}
+
+Minimization currentMinimization() {
+    return minimization;
+}
+
+void watchInnerContexts(Platform &platform) {
+    for (const std::string &name :
+         {CalcCustomCVForceKernel::Name(), CalcATMForceKernel::Name(), MinimizeKernel::Name()}) {
+        const auto entry = factories(platform).find(name);
+        if (entry != factories(platform).end())
+            entry->second = new WatchingFactory(*entry->second);
+    }
+}
+
+} // namespace TorchPlugin

@@ -1,0 +1,39 @@
+// The Contexts that OpenMM makes for itself: inside CustomCVForce and ATMForce, and for the
+// minimizer. None of them knows which Context it serves.
+#ifndef OMT_NESTING_H
+#define OMT_NESTING_H
+
+#include "openmm/Platform.h"
+#include "openmm/internal/ContextImpl.h"
+
+#include <vector>
+
+namespace TorchPlugin {
+
+class TorchForceImpl;
+
+struct FoundForce {
+    TorchForceImpl *impl;
+    const OpenMM::Force *original; // the user's object, of which a nested force is a clone
+    int group;                     // the force group of the outermost Context that evaluates it
+    bool nested;
+};
+
+// In the order of the System. An ATMForce has two copies of each force, one for each state.
+std::vector<FoundForce> findTorchForces(OpenMM::ContextImpl &context);
+
+OpenMM::ContextImpl &implOf(OpenMM::Context &context);
+
+struct Minimization {
+    OpenMM::ContextImpl *context; // the one that this thread is minimizing, or null
+    long long run;                // differs from call to call
+};
+
+Minimization currentMinimization();
+
+// Wraps the platform's factories for those three kernels. They make the same kernels as before.
+void watchInnerContexts(OpenMM::Platform &platform);
+
+} // namespace TorchPlugin
+
+#endif

@@ -1,0 +1,45 @@
+#include "openmmapi/src/TorchKernel.h"
+
+#include "openmm/System.h"
+#include "openmmapi/src/Check.h"
+#include "openmmapi/src/Nesting.h"
+
+using namespace OpenMM;
+
+namespace TorchPlugin {
+
+omt_array TorchKernel::download(const omt_array &array) {
+    omt_array copy;
+    omt_error error;
+    check(omt_array_copy(&array, &copy, &error), error);
+    return copy;
+}
+
+omt_session_spec TorchKernel::sessionSpec(omt_dtype dtype) const {
+    return {context.getSystem().getNumParticles(), dtype, {OMT_HOST, nullptr}, &context};
+}
+
+omt_conditions TorchKernel::conditions() {
+    const omt_names &names = session().settings->parameters;
+    for (auto i = static_cast<int>(parameterAddresses.size()); i < names.count; i++)
+        parameterAddresses.push_back(&context.getParameters().at(names.items[i]));
+    parameters.clear();
+    for (const double *address : parameterAddresses)
+        parameters.push_back(*address);
+    Vec3 a;
+    Vec3 b;
+    Vec3 c;
+    context.getPeriodicBoxVectors(a, b, c);
+    return {{a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], c[2]}, parameters.data()};
+}
+
+void registerTorchKernel(Platform &platform, KernelFactory *factory) {
+    if (platform.supportsKernels({TorchKernel::Name()})) {
+        delete factory;
+        return;
+    }
+    platform.registerKernelFactory(TorchKernel::Name(), factory);
+    watchInnerContexts(platform);
+}
+
+} // namespace TorchPlugin

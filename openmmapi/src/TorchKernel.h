@@ -1,0 +1,96 @@
+// What each platform implements, for TorchForce and PythonTorchForce alike.
+#ifndef OMT_TORCH_KERNEL_H
+#define OMT_TORCH_KERNEL_H
+
+#include "core/interpreter.h"
+#include "core/session.h"
+#include "openmm/Force.h"
+#include "openmm/KernelFactory.h"
+#include "openmm/KernelImpl.h"
+#include "openmm/internal/ContextImpl.h"
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace TorchPlugin {
+
+// Gives up Python's lock for a scope, if this thread holds it.
+class WithoutPython {
+public:
+    WithoutPython() : thread(omt_interpreter_leave()) {}
+    WithoutPython(const WithoutPython &) = delete;
+    WithoutPython &operator=(const WithoutPython &) = delete;
+    ~WithoutPython() { omt_interpreter_return(thread); }
+
+private:
+    void *thread;
+};
+
+inline bool isIn(const OpenMM::Force &force, int groups) {
+    return (static_cast<unsigned>(groups) >> force.getForceGroup() & 1U) != 0;
+}
+
+// No method is called with Python's lock held.
+class TorchKernel : public OpenMM::KernelImpl {
+public:
+    static std::string Name() { return "CalcTorchForce"; } // NOLINT(readability-identifier-naming)
+
+    TorchKernel(const OpenMM::Platform &platform, OpenMM::ContextImpl &context)
+        : KernelImpl(Name(), platform), context(context) {}
+
+    virtual void initialize(const OpenMM::Force &force, const omt_settings &settings) = 0;
+    virtual omt_session &session() = 0;
+    virtual double execute(bool includeForces, bool includeEnergy) = 0;
+
+    // The integrator is about to take a step. A nested force is not told.
+    virtual void beginStep() {}
+
+    // Called for each Context round this one, from the inside out. `displaced` is true where an
+    // ATMForce makes the link, and false where a CustomCVForce does.
+    virtual void nestIn(OpenMM::ContextImpl & /*outer*/, bool /*displaced*/) {}
+
+    // Runs `work` where it may call the session's engine, with no evaluation in flight.
+    virtual void withModel(const std::function<void()> &work) { work(); }
+
+    // Copies an array of the session's to the host, within withModel(). The caller frees its data.
+    virtual omt_array download(const omt_array &array);
+
+protected:
+    omt_session_spec sessionSpec(omt_dtype dtype) const;
+
+    // The Context's box and parameters, valid until the next call.
+    omt_conditions conditions();
+
+    OpenMM::ContextImpl &context;
+
+private:
+    std::vector<const double *> parameterAddresses;
+    std::vector<double> parameters;
+};
+
+// Registers the factory, which the platform then owns, unless the platform already has one.
+void registerTorchKernel(OpenMM::Platform &platform, OpenMM::KernelFactory *factory);
+
+template <typename Kernel>
+class TorchKernelFactory : public OpenMM::KernelFactory {
+public:
+    OpenMM::KernelImpl *createKernelImpl(std::string /*name*/, const OpenMM::Platform &platform,
+                                         OpenMM::ContextImpl &context) const override {
+        return new Kernel(platform, context);
+    }
+};
+
+// Registers `Kernel` with every platform that is a `Platform`.
+template <typename Platform, typename Kernel>
+void registerTorchKernels() {
+    for (int i = 0; i < OpenMM::Platform::getNumPlatforms(); i++) {
+        OpenMM::Platform &platform = OpenMM::Platform::getPlatform(i);
+        if (dynamic_cast<Platform *>(&platform) != nullptr)
+            registerTorchKernel(platform, new TorchKernelFactory<Kernel>);
+    }
+}
+
+} // namespace TorchPlugin
+
+#endif

@@ -1,0 +1,54 @@
+// The plugin for the Reference platform, and for the CPU platform, which derives from it.
+#include "core/host.h"
+#include "openmm/reference/ReferencePlatform.h"
+#include "openmmapi/src/Check.h"
+#include "openmmapi/src/TorchKernel.h"
+
+using namespace OpenMM;
+
+namespace TorchPlugin {
+namespace {
+
+static_assert(sizeof(Vec3) == 3 * sizeof(double));
+
+class ReferenceTorchKernel : public TorchKernel {
+public:
+    using TorchKernel::TorchKernel;
+    ~ReferenceTorchKernel() override { omt_host_free(host); }
+
+    void initialize(const Force & /*force*/, const omt_settings &settings) override {
+        const omt_session_spec spec = sessionSpec(OMT_FLOAT64);
+        const std::string &platform = context.getPlatform().getName();
+        omt_error error;
+        check(omt_host_create(&settings, &spec, platform.c_str(), &host, &error), error);
+    }
+
+    omt_session &session() override { return *omt_host_session(host); }
+
+    double execute(bool includeForces, bool /*includeEnergy*/) override {
+        auto &data = *static_cast<ReferencePlatform::PlatformData *>(context.getPlatformData());
+        const omt_conditions now = conditions();
+        omt_error error;
+        omt_host_gather(host, &data.positions->front()[0]);
+        check(omt_host_evaluate(host, &now, includeForces, &error), error);
+        omt_host_scatter(host, &data.forces->front()[0]);
+        const omt_names &names = session().settings->derivatives;
+        const omt_result &result = session().result;
+        for (int i = 0; i < names.count; i++)
+            (*data.energyParameterDerivatives)[names.items[i]] +=
+                omt_host_scalar(&result.derivatives[i]);
+        return omt_host_scalar(&result.energy);
+    }
+
+private:
+    omt_host *host = nullptr;
+};
+
+} // namespace
+} // namespace TorchPlugin
+
+extern "C" OPENMM_EXPORT void registerPlatforms() {}
+
+extern "C" OPENMM_EXPORT void registerKernelFactories() {
+    TorchPlugin::registerTorchKernels<ReferencePlatform, TorchPlugin::ReferenceTorchKernel>();
+}
