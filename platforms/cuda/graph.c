@@ -1,0 +1,226 @@
+#include "platforms/cuda/graph.h"
+
+#include "platforms/cuda/readings.h"
+
+#include <stdlib.h>
+
+/* TorchScript profiles a model, then optimizes it and its backward pass, over its first calls. */
+enum { LEAST_WARMUP_STEPS = 4 };
+
+static const double NUDGE = 0.01; /* nm */
+
+static CUstream stream_of(const omt_session *session) {
+    return session->placement.stream;
+}
+
+/* What rules out a graph before anything is run. */
+static omt_status check_eligible(const omt_session *session, omt_error *error) {
+    const omt_settings *settings = session->settings;
+    if (omt_model_form(settings->model) == OMT_COMPUTATION)
+        return OMT_FAIL(error, OMT_MODEL_ERROR,
+                        "a PythonTorchForce's function reads a State on every call");
+    for (int i = session->plan.first_parameter; i < session->plan.count; i++)
+        if (session->plan.inputs[i].as_float)
+            return OMT_FAIL(error, OMT_MODEL_ERROR,
+                            "the parameter '%s' is annotated float, so a graph would freeze its "
+                            "value; annotate it torch.Tensor",
+                            settings->parameters.items[i - session->plan.first_parameter]);
+    const char *opaque = session->engine->opaque_code(session->live);
+    if (opaque && settings->graphs == OMT_GRAPHS_AUTO)
+        return OMT_FAIL(error, OMT_MODEL_ERROR,
+                        "%s, which may have side effects; if it has none, set useCUDAGraphs to "
+                        "\"true\"",
+                        opaque);
+    return OMT_OK;
+}
+
+/* Fails if the model has changed in a way that a graph would not replay, and puts it back. */
+static omt_status check_state(omt_graph *graph, omt_session *session, omt_error *error) {
+    omt_change change = {0};
+    OMT_TRY(session->engine->compare_state(session->live, &change, error));
+    if (change.on_host[0])
+        return OMT_FAIL(error, OMT_MODEL_ERROR,
+                        "%s, which a graph would not repeat; keep state in buffers, and update "
+                        "them in place",
+                        change.on_host);
+    graph->stateful = graph->stateful || change.in_place;
+    return session->engine->restore_state(session->live, error);
+}
+
+static omt_status warm_up(omt_graph *graph, omt_session *session, const omt_gatherer *gatherer,
+                          omt_error *error) {
+    OMT_TRY(gatherer->gather(gatherer->self, 0, error));
+    for (int i = 0; i < session->settings->warmup_steps || i < LEAST_WARMUP_STEPS; i++) {
+        OMT_TRY(omt_session_run(session, OMT_REHEARSAL, error));
+        OMT_TRY(check_state(graph, session, error));
+    }
+    return OMT_OK;
+}
+
+static bool is_on_host(CUmemorytype type, CUdeviceptr address) {
+    if (type == CU_MEMORYTYPE_UNIFIED &&
+        cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) != CUDA_SUCCESS)
+        return true;
+    return type == CU_MEMORYTYPE_HOST;
+}
+
+static bool touches_host(CUgraphNode node) {
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_HOST;
+    CUDA_MEMCPY3D copy;
+    cuGraphNodeGetType(node, &type);
+    if (type != CU_GRAPH_NODE_TYPE_MEMCPY)
+        return type == CU_GRAPH_NODE_TYPE_HOST;
+    return cuGraphMemcpyNodeGetParams(node, &copy) != CUDA_SUCCESS ||
+           is_on_host(copy.srcMemoryType, copy.srcDevice) ||
+           is_on_host(copy.dstMemoryType, copy.dstDevice);
+}
+
+static size_t size_of(CUgraph recording) {
+    size_t count = 0;
+    cuGraphGetNodes(recording, NULL, &count);
+    return count;
+}
+
+/* A replay would read host memory that PyTorch has since freed. */
+static omt_status check_nodes(CUgraph recording, omt_error *error) {
+    size_t count = size_of(recording);
+    CUgraphNode *nodes = calloc(count + 1, sizeof(CUgraphNode));
+    if (!nodes)
+        return OMT_OUT_OF_MEMORY(error);
+    bool on_host = count > 0 && cuGraphGetNodes(recording, nodes, &count) != CUDA_SUCCESS;
+    for (size_t i = 0; i < count && !on_host; i++)
+        on_host = touches_host(nodes[i]);
+    free(nodes);
+    if (on_host)
+        return OMT_FAIL(error, OMT_MODEL_ERROR,
+                        "it copies a tensor between the host and the GPU; register constants as "
+                        "buffers, and leave results on the GPU");
+    return OMT_OK;
+}
+
+/* The recording so far, or NULL. */
+static CUgraph copy_recording(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph recording = NULL;
+    CUgraph copy = NULL;
+#if CUDA_VERSION >= 13000
+    cuStreamGetCaptureInfo(stream, &status, NULL, &recording, NULL, NULL, NULL);
+#else
+    cuStreamGetCaptureInfo(stream, &status, NULL, &recording, NULL, NULL);
+#endif
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE || cuGraphClone(&copy, recording) != CUDA_SUCCESS)
+        return NULL;
+    return copy;
+}
+
+static omt_status record_halves(omt_session *session, CUgraph *whole, CUgraph *forward,
+                                omt_error *error) {
+    CUstream stream = stream_of(session);
+    /* In this mode other threads go on using CUDA freely. */
+    OMT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+             "starting a capture", error);
+    omt_status status = omt_session_forward(session, OMT_CAPTURE, error);
+    if (status == OMT_OK && session->settings->derivatives.count == 0)
+        *forward = copy_recording(stream);
+    if (status == OMT_OK)
+        status = omt_session_backward(session, true, error);
+    const CUresult ended = cuStreamEndCapture(stream, whole);
+    if (status == OMT_OK && ended != CUDA_SUCCESS)
+        return OMT_FAIL(error, OMT_MODEL_ERROR,
+                        "it, or another thread, waited for the GPU while the graph was recorded");
+    return status;
+}
+
+static omt_status instantiate(CUgraph recording, CUgraphExec *executable, omt_error *error) {
+    return omt_cuda_check(cuGraphInstantiateWithFlags(executable, recording, 0), "building a graph",
+                          error);
+}
+
+static omt_status record(omt_graph *graph, omt_session *session, omt_error *error) {
+    CUgraph whole = NULL;
+    CUgraph forward = NULL;
+    OMT_TRY(session->engine->begin_capture(session->live, error));
+    omt_status status = record_halves(session, &whole, &forward, error);
+    session->engine->end_capture(session->live);
+    if (status == OMT_OK)
+        status = check_nodes(whole, error);
+    if (status == OMT_OK)
+        status = instantiate(whole, &graph->whole, error);
+    if (status == OMT_OK && forward && size_of(forward) < size_of(whole))
+        status = instantiate(forward, &graph->forward, error);
+    if (whole)
+        cuGraphDestroy(whole);
+    if (forward)
+        cuGraphDestroy(forward);
+    return status;
+}
+
+/* Reads the replay's result, then an ordinary evaluation's, away from the recorded positions. */
+static omt_status read_both(const omt_graph *graph, omt_session *session,
+                            const omt_gatherer *gatherer, omt_readings *replayed,
+                            omt_readings *ordinary, omt_error *error) {
+    OMT_TRY(gatherer->gather(gatherer->self, NUDGE, error));
+    OMT_CUDA(cuGraphLaunch(graph->whole, stream_of(session)), "launching a graph", error);
+    OMT_TRY(omt_readings_take(replayed, session, error));
+    OMT_TRY(session->engine->restore_state(session->live, error));
+    OMT_TRY(gatherer->gather(gatherer->self, NUDGE, error));
+    OMT_TRY(omt_session_run(session, OMT_ORDINARY, error));
+    return omt_readings_take(ordinary, session, error);
+}
+
+static omt_status verify(const omt_graph *graph, omt_session *session, const omt_gatherer *gatherer,
+                         omt_error *error) {
+    omt_readings replayed = {0};
+    omt_readings ordinary = {0};
+    omt_status status = read_both(graph, session, gatherer, &replayed, &ordinary, error);
+    const char *difference = status == OMT_OK ? omt_readings_differ(&replayed, &ordinary) : NULL;
+    if (difference)
+        status = OMT_FAIL(error, OMT_MODEL_ERROR,
+                          "a replay and an ordinary evaluation disagree on %s, so the model does "
+                          "something outside PyTorch's CUDA stream",
+                          difference);
+    if (status == OMT_OK)
+        omt_readings_point(&replayed, session);
+    omt_readings_free(&replayed);
+    omt_readings_free(&ordinary);
+    return status;
+}
+
+static omt_status build(omt_graph *graph, omt_session *session, const omt_gatherer *gatherer,
+                        omt_error *error) {
+    graph->stateful = session->engine->opaque_code(session->live) != NULL;
+    OMT_TRY(warm_up(graph, session, gatherer, error));
+    OMT_TRY(record(graph, session, error));
+    OMT_TRY(check_state(graph, session, error));
+    return verify(graph, session, gatherer, error);
+}
+
+omt_status omt_graph_capture(omt_graph *graph, omt_session *session, const omt_gatherer *gatherer,
+                             omt_error *error) {
+    const omt_engine *engine = session->engine;
+    OMT_TRY(check_eligible(session, error));
+    OMT_TRY(engine->save_state(session->live, error));
+    omt_status status = build(graph, session, gatherer, error);
+    omt_error second;
+    if (engine->restore_state(session->live, &second) != OMT_OK)
+        status = OMT_FAIL(error, OMT_UNAVAILABLE,
+                          "The model's state could not be put back after the warm-up for a CUDA "
+                          "graph. Create the Context again with useCUDAGraphs=\"false\". %s",
+                          second.message);
+    engine->drop_state(session->live);
+    const CUresult finished = cuStreamSynchronize(stream_of(session));
+    if (finished != CUDA_SUCCESS)
+        status = omt_cuda_check(finished, "running the model", error);
+    if (status != OMT_OK)
+        omt_graph_free(graph, session);
+    return status;
+}
+
+void omt_graph_free(omt_graph *graph, omt_session *session) {
+    if (graph->whole)
+        cuGraphExecDestroy(graph->whole);
+    if (graph->forward)
+        cuGraphExecDestroy(graph->forward);
+    session->engine->release_capture(session->live);
+    *graph = (omt_graph){0};
+}

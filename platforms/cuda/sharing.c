@@ -1,0 +1,205 @@
+#include "platforms/cuda/sharing.h"
+
+#include "core/interpreter.h"
+#include "core/settings.h"
+#include "platforms/cuda/imports.h"
+#include "platforms/cuda/streams.h"
+#include "platforms/cuda/tenants.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+
+enum { STACK_DEPTH = 64 };
+
+static const void *openmm_library;
+
+/* The handles that OpenMM has pushed on this thread. It expects each back when it pops. */
+static _Thread_local CUcontext pushed[STACK_DEPTH];
+static _Thread_local int depth;
+
+static CUcontext top(void) {
+    return depth > 0 && depth <= STACK_DEPTH ? pushed[depth - 1] : NULL;
+}
+
+static bool is_enabled(void) {
+    const char *setting = getenv("OPENMMTORCH_SHARE_CUDA_CONTEXT");
+    bool enabled = true;
+    return !setting || !omt_parse_boolean(setting, &enabled) || enabled;
+}
+
+static CUresult pushed_if(CUresult result, CUcontext context) {
+    if (result == CUDA_SUCCESS && ++depth <= STACK_DEPTH)
+        pushed[depth - 1] = context;
+    return result;
+}
+
+static CUresult push(CUcontext context) {
+    return pushed_if(cuCtxPushCurrent(omt_tenant_context(context)), context);
+}
+
+static CUresult pop(CUcontext *context) {
+    CUcontext popped = NULL;
+    const CUresult result = cuCtxPopCurrent(&popped);
+    if (top() && omt_tenant_context(top()) == popped)
+        popped = top();
+    if (result == CUDA_SUCCESS && depth > 0)
+        depth--;
+    if (context)
+        *context = popped;
+    return result;
+}
+
+static CUresult set_current(CUcontext context) {
+    const CUresult result = cuCtxSetCurrent(omt_tenant_context(context));
+    if (result == CUDA_SUCCESS && depth > 0)
+        depth--;
+    return pushed_if(result, context);
+}
+
+/* Like the driver's, this leaves the new context current. */
+#if CUDA_VERSION >= 13000
+static CUresult create(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
+                       CUdevice device) {
+    const bool shared = is_enabled() && omt_settings_exist() && omt_tenant_create(device, context);
+    const CUresult result = shared ? cuCtxPushCurrent(omt_tenant_context(*context))
+                                   : cuCtxCreate(context, parameters, flags, device);
+    return pushed_if(result, *context);
+}
+#else
+static CUresult create(CUcontext *context, unsigned flags, CUdevice device) {
+    const bool shared = is_enabled() && omt_settings_exist() && omt_tenant_create(device, context);
+    const CUresult result = shared ? cuCtxPushCurrent(omt_tenant_context(*context))
+                                   : cuCtxCreate(context, flags, device);
+    return pushed_if(result, *context);
+}
+#endif
+
+static void *lock_out_captures(void) {
+    void *python = omt_interpreter_leave();
+    omt_capture_lock();
+    return python;
+}
+
+static void admit_captures(void *python) {
+    omt_capture_unlock();
+    omt_interpreter_return(python);
+}
+
+static CUresult destroy(CUcontext context) {
+    if (!omt_tenant_exists(context))
+        return cuCtxDestroy(context);
+    void *python = lock_out_captures();
+    omt_tenant_destroy(context);
+    admit_captures(python);
+    return CUDA_SUCCESS;
+}
+
+/* With several devices, OpenMM's worker threads call this while the caller waits, perhaps holding
+ * Python's lock, which a thread that is capturing may need. So it cannot take the capture lock, and
+ * waits for the default stream instead: that is the one the work was queued on. */
+static CUresult synchronize(void) {
+    return omt_tenant_exists(top()) ? cuStreamSynchronize(NULL) : cuCtxSynchronize();
+}
+
+/* PyTorch's kernels would inherit OpenMM's preference. */
+static CUresult set_cache_config(CUfunc_cache preference) {
+    return omt_tenant_exists(top()) ? CUDA_SUCCESS : cuCtxSetCacheConfig(preference);
+}
+
+/* Between primary contexts, access outlives the Context that enabled it. */
+static CUresult enable_peer_access(CUcontext peer, unsigned flags) {
+    const CUresult result = cuCtxEnablePeerAccess(omt_tenant_context(peer), flags);
+    return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result;
+}
+
+static CUresult charged(CUresult result, omt_resource kind, uintptr_t handle) {
+    if (result == CUDA_SUCCESS)
+        omt_tenant_charge(top(), kind, handle);
+    return result;
+}
+
+static CUresult load_module(CUmodule *module, const char *path) {
+    const CUresult result = cuModuleLoad(module, path);
+    return charged(result, OMT_MODULE, (uintptr_t)*module);
+}
+
+static CUresult load_module_data(CUmodule *module, const void *image, unsigned count,
+                                 CUjit_option *options, void **values) {
+    const CUresult result = cuModuleLoadDataEx(module, image, count, options, values);
+    return charged(result, OMT_MODULE, (uintptr_t)*module);
+}
+
+static CUresult allocate(CUdeviceptr *memory, size_t bytes) {
+    const CUresult result = cuMemAlloc(memory, bytes);
+    return charged(result, OMT_DEVICE_MEMORY, *memory);
+}
+
+static CUresult allocate_host(void **memory, size_t bytes, unsigned flags) {
+    const CUresult result = cuMemHostAlloc(memory, bytes, flags);
+    return charged(result, OMT_HOST_MEMORY, (uintptr_t)*memory);
+}
+
+static CUresult create_event(CUevent *event, unsigned flags) {
+    const CUresult result = cuEventCreate(event, flags);
+    return charged(result, OMT_EVENT, (uintptr_t)*event);
+}
+
+static CUresult create_stream(CUstream *stream, unsigned flags) {
+    const CUresult result = cuStreamCreate(stream, flags);
+    return charged(result, OMT_STREAM, (uintptr_t)*stream);
+}
+
+static CUresult release(CUdeviceptr memory) {
+    omt_tenant_discharge(OMT_DEVICE_MEMORY, memory);
+    return cuMemFree(memory);
+}
+
+static CUresult release_host(void *memory) {
+    omt_tenant_discharge(OMT_HOST_MEMORY, (uintptr_t)memory);
+    return cuMemFreeHost(memory);
+}
+
+static CUresult destroy_event(CUevent event) {
+    omt_tenant_discharge(OMT_EVENT, (uintptr_t)event);
+    return cuEventDestroy(event);
+}
+
+static CUresult destroy_stream(CUstream stream) {
+    omt_tenant_discharge(OMT_STREAM, (uintptr_t)stream);
+    return cuStreamDestroy(stream);
+}
+
+/* cuda.h maps each name to the symbol of its version, as it did when OpenMM was compiled. */
+#define QUOTE(symbol) #symbol
+#define IMPORT(function, replacement)                                                              \
+    { QUOTE(function), (void (*)(void))(1 ? (replacement) : (function)) }
+
+static void redirect(void) {
+    const omt_import imports[] = {
+        IMPORT(cuCtxPopCurrent, pop),
+        IMPORT(cuCtxPushCurrent, push),
+        IMPORT(cuCtxSetCurrent, set_current),
+        IMPORT(cuCtxDestroy, destroy),
+        IMPORT(cuCtxSynchronize, synchronize),
+        IMPORT(cuCtxSetCacheConfig, set_cache_config),
+        IMPORT(cuCtxEnablePeerAccess, enable_peer_access),
+        IMPORT(cuMemFree, release),
+        IMPORT(cuMemFreeHost, release_host),
+        IMPORT(cuEventDestroy, destroy_event),
+        IMPORT(cuStreamDestroy, destroy_stream),
+        IMPORT(cuModuleLoad, load_module),
+        IMPORT(cuModuleLoadDataEx, load_module_data),
+        IMPORT(cuMemAlloc, allocate),
+        IMPORT(cuMemHostAlloc, allocate_host),
+        IMPORT(cuEventCreate, create_event),
+        IMPORT(cuStreamCreate, create_stream),
+        IMPORT(cuCtxCreate, create), /* last, as another thread may be creating a Context */
+    };
+    if (is_enabled())
+        omt_imports_replace(openmm_library, imports, sizeof imports / sizeof *imports);
+}
+
+void omt_sharing_arm(const void *inside) {
+    openmm_library = inside;
+    omt_settings_on_first(redirect);
+}

@@ -1,0 +1,25 @@
+/* Streams of the current context, which is a device's primary one. They are reused and never
+ * destroyed, because PyTorch keeps memory and cuBLAS workspaces under their handles. */
+#ifndef OMT_CUDA_STREAMS_H
+#define OMT_CUDA_STREAMS_H
+
+#include "platforms/cuda/driver.h"
+
+OMT_BEGIN_C
+
+typedef enum {
+    OMT_MODEL_STREAM,  /* of high priority, and independent of the default stream */
+    OMT_OPENMM_STREAM, /* in order with the default stream, which OpenMM still copies on */
+} omt_stream_use;
+
+omt_status omt_stream_borrow(omt_stream_use use, CUstream *stream, omt_error *error);
+void omt_stream_return(CUstream stream); /* accepts NULL */
+
+/* Waiting for a whole device spoils any capture in progress on it. So this lock is held while
+ * capturing, and round whatever may wait so: loading, compiling and unloading. It is recursive.
+ * Never take it with Python's lock held. */
+void omt_capture_lock(void);
+void omt_capture_unlock(void);
+
+OMT_END_C
+#endif
