@@ -1,0 +1,1 @@
+"""Published architectures, from their makers' packages, in forms that capture and compile."""

@@ -1,0 +1,99 @@
+"""Compiled packages on disk.
+
+An entry appears by a rename, so it is whole or absent. A lock that dies with its holder makes all
+but one of the processes that want the same entry wait for it.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import sys
+import tempfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .errors import CompileError
+
+
+def directory() -> Path:
+    chosen = os.environ.get("OPENMMTORCH_CACHE_DIR")
+    if chosen:
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "openmmtorch"
+
+
+def key(*parts: str) -> str:
+    """Covers this package's own source too, since that decides what is built."""
+    digest = hashlib.sha256("\n".join(parts).encode())
+    for name in ("inductor.py", "replay.py", "rewrites.py"):
+        digest.update(Path(__file__).with_name(name).read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def obtain(name: str, build: Callable[[Path], None]) -> tuple[Path, bool]:
+    """The entry's path, and whether it was there without this call building it."""
+    path = directory() / f"{name}.pt2"
+    if _is_whole(path):
+        return path, True
+    with _locked(path.with_suffix(".lock")) as exclusive:
+        if _is_whole(path):
+            return path, True
+        if exclusive:
+            for abandoned in path.parent.glob(f".{path.name}.*.partial"):
+                abandoned.unlink(missing_ok=True)
+        _say(f"compiling the model, which can take minutes. Later runs reuse {path}")
+        with replacing(path) as partial:
+            build(partial)
+    return path, False
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes `path` if the block ends without an error."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[bool]:
+    """Gives False on a file system with no locks, where each process builds for itself."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+        file = path.open("a")
+    except OSError as error:
+        raise CompileError(
+            f"Compiled code cannot be kept in {path.parent}: {error.strerror}. "
+            "Set OPENMMTORCH_CACHE_DIR to a folder that you can write to."
+        ) from None
+    with file:
+        exclusive = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _say("waiting for another process or thread to compile the model")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError:
+            exclusive = False
+        yield exclusive
+
+
+def _say(text: str) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print(f"openmmtorch: {text}", file=sys.stderr, flush=True)

@@ -1,0 +1,76 @@
+"""Compares compiled code with the model as given."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .errors import CompileError
+from .tracing import Trace
+
+# Relative to an output's largest element, and absolute. Fusing changes the order of sums.
+_TOLERANCES = {torch.float64: (1e-7, 1e-9), torch.float32: (1e-3, 1e-4)}
+_LOW_PRECISION = (5e-2, 1e-2)
+
+# Takes the inputs, and gives the tensors returned, followed by the state as it was left.
+Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+
+def undoing(run: Run, state: Sequence[Tensor]) -> Run:
+    """Adds `state` to what `run` returns, and then puts it back as it was."""
+
+    def undone(inputs: Sequence[Tensor]) -> list[Tensor]:
+        before = [tensor.clone() for tensor in state]
+        try:
+            return [*run(inputs), *(tensor.clone() for tensor in state)]
+        finally:
+            for tensor, values in zip(state, before, strict=True):
+                tensor.copy_(values)
+
+    return undone
+
+
+def check(trace: Trace, run: Run, names: Sequence[str], *, state: bool = True) -> None:
+    """`names` has one for each of the trace's outputs."""
+    wanted = [
+        [result for result in sample.results if isinstance(result, Tensor)] + sample.state
+        for sample in trace.samples
+    ]
+    found = [run(sample.inputs) for sample in trace.samples]
+    results = zip(names, trace.samples[0].results, strict=True)
+    names = [name for name, result in results if isinstance(result, Tensor)]
+    names += ["state"] * len(trace.samples[0].state) if state else []
+    if any(len(tensors) != len(names) for tensors in found):
+        raise _mismatch("it loses an output or a gradient")
+    for index, name in enumerate(names):
+        _compare(name, [r[index] for r in wanted], [r[index] for r in found], trace.tape.dtypes)
+
+
+def _compare(
+    name: str, wanted: Sequence[Tensor], found: Sequence[Tensor], dtypes: set[torch.dtype]
+) -> None:
+    """One output at each configuration. `dtypes` are all those that the model computes in."""
+    relative, absolute = _tolerances(dtypes)
+    if any(a.shape != b.shape for a, b in zip(wanted, found, strict=True)):
+        raise _mismatch(f"its {name} has another shape")
+    expected, actual = (torch.cat([t.flatten().double() for t in ts]) for ts in (wanted, found))
+    finite = expected.isfinite()
+    if finite.any():
+        scale = expected[finite].abs().max().item()
+        error = (actual - expected)[finite].abs().max().item()
+        if not error <= relative * scale + absolute:
+            raise _mismatch(f"its {name} is off by {error:.3g}, in values up to {scale:.3g}")
+
+
+def _tolerances(dtypes: set[torch.dtype]) -> tuple[float, float]:
+    real = [dtype for dtype in dtypes if dtype.is_floating_point] or [torch.float64]
+    if torch.float32 in real and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return _LOW_PRECISION
+    return max(_TOLERANCES.get(dtype, _LOW_PRECISION) for dtype in real)
+
+
+def _mismatch(detail: str) -> CompileError:
+    return CompileError(
+        f"The traced code does not agree with the model: {detail}.\n"
+        "The model may work outside PyTorch's operators, or be very sensitive to rounding."
+    )

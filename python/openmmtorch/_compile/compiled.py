@@ -1,0 +1,147 @@
+"""A model's energy and gradients as one piece of fused code."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import cache, checking, inductor
+from .errors import CompileError, describe, refusal
+from .tape import Ref
+from .tracing import Trace, plain_modes, trace
+
+# Unloading a package does not free its GPU modules, so loaded ones are used again.
+_idle: dict[Path, list[Any]] = defaultdict(list)
+
+
+def _gradients(energy: Tensor, leaves: list[Tensor]) -> Sequence[Tensor | None]:
+    try:
+        return torch.autograd.grad(energy.sum(), leaves, allow_unused=True)
+    except RuntimeError as error:
+        if "through the graph a second time" not in str(error):
+            raise
+        raise refusal(
+            "its own backward pass frees the graph that the energy's derivatives need",
+            "",
+            "Pass retain_graph=True to its torch.autograd.grad().",
+        ) from None
+
+
+class WithGradients:
+    """Calls the model, and returns its items and then the gradients in one list.
+
+    `energy` is the index of the item to differentiate. None picks "energy", or else the first.
+    """
+
+    def __init__(
+        self, model: Callable[..., Any], wanted: Sequence[int], energy: int | None
+    ) -> None:
+        self._model, self._wanted, self._energy = model, list(wanted), energy
+        self._keys: list[Any] | None = None
+        self._single = False
+        self.names: list[str] = []
+
+    def __call__(self, *inputs: Tensor) -> list[Any]:
+        with torch.enable_grad():
+            leaves = [inputs[index].requires_grad_() for index in self._wanted]
+            items = self._flatten(self._model(*inputs))
+            energy = items[self._energy_index()] if leaves else None
+            if isinstance(energy, Tensor) and energy.requires_grad:
+                return [*items, *_gradients(energy, leaves)]
+        return items + [None] * len(leaves)
+
+    def _energy_index(self) -> int:
+        if self._energy is not None:
+            return self._energy
+        return self._keys.index("energy") if self._keys and "energy" in self._keys else 0
+
+    def _flatten(self, returned: Any) -> list[Any]:
+        self._keys = list(returned) if isinstance(returned, Mapping) else None
+        self._single = not isinstance(returned, Mapping | list | tuple)
+        items = [returned] if self._single else list(returned.values() if self._keys else returned)
+        self.names = [f"output {key!r}" for key in self._keys or range(len(items))]
+        self.names += [f"gradient by argument {index}" for index in self._wanted]
+        # No engine reads a nested container, and each evaluation would make a new one.
+        return [i if isinstance(i, Tensor | int | float | None) else type(i) for i in items]
+
+    def unflatten(self, flat: list[Any]) -> tuple[Any, dict[int, Tensor | None]]:
+        count = len(flat) - len(self._wanted)
+        gradients = dict(zip(self._wanted, flat[count:], strict=True))
+        if self._keys is not None:
+            return dict(zip(self._keys, flat, strict=False)), gradients
+        return flat[0] if self._single else tuple(flat[:count]), gradients
+
+
+class Compiled:
+    """Called as the model is. Gives what the model returns, and the gradients by input index."""
+
+    def __init__(self, traced: Trace, function: WithGradients) -> None:
+        tape = traced.tape
+        device = traced.samples[0].inputs[0].device
+        name = cache.key(traced.fingerprint(), inductor.target(device))
+        path, self.cached = cache.obtain(name, lambda to: inductor.build(traced, to, owns=False))
+        try:
+            self._package = _idle[path].pop()
+        except IndexError:
+            self._package = inductor.load(path, device)
+        weakref.finalize(self, _idle[path].append, self._package)
+
+        self._unflatten = function.unflatten
+        self._outputs = tape.outputs
+        self._live = list(tape.live().values())
+        self._fixed = [(tape.held[ref.index].tensor, at) for ref, at in tape.fixed.items()]
+        custom = tape.custom_operators()
+        self.opaque = f"it calls the custom operator '{custom[0]}'" if custom else None
+        checking.check(traced, checking.undoing(self._run, tape.state()), function.names)
+
+    def __call__(self, *inputs: Tensor) -> tuple[Any, dict[int, Tensor | None]]:
+        results = iter(self._run(inputs))
+        return self._unflatten([next(results) if type(o) is Ref else o for o in self._outputs])
+
+    def check_writable(self, tensor: Tensor, name: str) -> None:
+        """Raises if the code would not follow a change to this tensor of the model's."""
+        memory = tensor.untyped_storage().data_ptr()
+        for fixed, place in self._fixed:
+            if fixed.untyped_storage().data_ptr() == memory:
+                where = f"\n  {describe(place)}" if place else ""
+                raise CompileError(
+                    f"'{name}' cannot be set: its values decided a shape or a branch when the "
+                    f"model was compiled.{where}\nChange the model and make a new Context."
+                )
+
+    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        results: list[Tensor] = self._package.boxed_run(
+            [*(tensor.contiguous() for tensor in inputs), *self._live]
+        )
+        return results
+
+
+def compile_model(
+    model: Callable[..., Any],
+    inputs: Sequence[Tensor | float],
+    wanted: Sequence[int],
+    *,
+    energy: int = 0,
+    pairs: int | None = None,
+) -> Compiled:
+    """Compiles `model`, with the gradients of its item `energy` by the inputs listed in `wanted`.
+
+    `pairs` is the neighbour list's index among the inputs. The model's state is left as it was.
+    """
+    tensors = [value for value in inputs if isinstance(value, Tensor)]
+    if len(tensors) < len(inputs):
+        raise refusal(
+            "it takes a global parameter as a float, whose value would be built in",
+            "",
+            "Annotate the parameter as a Tensor.",
+        )
+    function = WithGradients(model, wanted, energy)
+    with plain_modes():
+        try:
+            return Compiled(trace(model, function, tensors, pairs), function)
+        except inductor.FixedLengthError:
+            return Compiled(trace(model, function, tensors, None), function)

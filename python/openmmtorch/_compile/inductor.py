@@ -1,0 +1,118 @@
+"""Builds a trace into an AOTInductor package, and loads one."""
+
+import contextlib
+import logging
+import os
+import platform
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from openmmtorch._engine.errors import summary
+
+from .errors import CompileError
+from .replay import Replay
+from .tracing import Trace
+
+OPTIONS: dict[str, Any] = {
+    # The wrapper only launches kernels, and optimizing it takes longer than all the rest.
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    # Otherwise each instruction set is probed by a build and a fresh `import torch`.
+    "cpp.vec_isa_ok": True,
+}
+CUDA_OPTIONS: dict[str, Any] = {}
+# Small or uniform buffers would be written into the kernels, where nothing can set them.
+_KEEP_BUFFERS = {"always_keep_tensor_constants": True, "joint_graph_constant_folding": False}
+
+_one_build_at_a_time = threading.Lock()  # PyTorch's compiler keeps global state.
+
+
+class FixedLengthError(CompileError):
+    """The trace compiles only for the neighbour list's present length."""
+
+
+def architecture(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+    return platform.machine()
+
+
+def target(device: torch.device) -> str:
+    """All that a package depends on, other than its trace."""
+    processor = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    features = [line for line in processor if line.startswith(("flags", "Features"))]
+    # Loops for a CPU are written for a number of threads.
+    cuda = device.type == "cuda"
+    card = torch.cuda.get_device_name(device) if cuda else torch.get_num_threads()
+    versions = (torch.__version__, torch.version.git_version, platform.libc_ver())
+    return repr((versions, architecture(device), card, features, _options(device, owns=False)))
+
+
+def build(trace: Trace, path: Path, *, owns: bool) -> None:
+    """`owns` puts the live tensors in the package. Otherwise they are its last arguments."""
+    arguments = [tensor.clone() for tensor in trace.samples[0].inputs]
+    if not owns:
+        arguments += trace.tape.live().values()
+    device = arguments[0].device
+    length = torch.export.Dim("pairs", min=2)
+    axes = trace.free_axes()
+    shapes = tuple({axes[i]: length} if i in axes else None for i in range(len(arguments)))
+    with _one_build_at_a_time, _quiet():
+        from torch._inductor import aot_compile
+        from torch.export.pt2_archive._package import package_pt2
+
+        try:
+            replay = Replay(trace, owns=owns)
+            program = torch.export.export(
+                replay, tuple(arguments), dynamic_shapes=(shapes,) if axes else None, strict=False
+            )
+        except Exception as error:
+            raise (FixedLengthError if axes else CompileError)(_explain(error, trace)) from error
+        try:
+            options = _options(device, owns=owns) | {"aot_inductor.package": True}
+            files: Any = aot_compile(program.module(), tuple(arguments), options=options)
+            with path.open("wb") as file:
+                package_pt2(file, aoti_files=files)
+        except Exception as error:
+            raise CompileError(_explain(error, trace)) from error
+
+
+def load(path: Path, device: torch.device) -> Any:
+    """Unlike aoti_load_package(), this does not import the compiler, which takes seconds."""
+    index = device.index if device.type == "cuda" else -1
+    return torch._C._aoti.AOTIModelPackageLoader(os.fspath(path), "model", True, 1, index)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The compiler warns of code that the user did not write, and of a GPU that is not needed."""
+    logger = logging.getLogger("torch.utils.cpp_extension")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def _options(device: torch.device, *, owns: bool) -> dict[str, Any]:
+    kept = _KEEP_BUFFERS if owns else {}
+    return OPTIONS | kept | (CUDA_OPTIONS if device.type == "cuda" else {})
+
+
+def _explain(error: Exception, trace: Trace) -> str:
+    text = str(error)
+    remedy = "Run it without compiling."
+    for name in trace.tape.custom_operators():
+        if name in text or name.replace("::", ".") in text:
+            remedy = f"Give '{name}' a fake implementation (torch.library.register_fake)."
+    if "InvalidCxxCompiler" in text or "C++ compil" in text:
+        remedy = "Compiling needs g++, or the compiler that CXX names."
+    if "CUDA_HOME" in text or "cuda.h" in text or "cuda_runtime" in text:
+        remedy = "Compiling for a GPU needs the CUDA toolkit's headers: set CUDA_HOME."
+    return f"PyTorch could not compile the model.\n  {summary(error)[:400]}\n{remedy}"

@@ -1,0 +1,153 @@
+"""compile="true" in a Context. Each distinct model costs a build, so there are few."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import openmm
+import pytest
+import torch
+
+import openmmtorch
+from compile_models import CUTOFF, Rich, expected, rich_force
+from helpers import evaluate, make_context, make_force, make_positions, make_system, script
+from openmmtorch._compile import cache
+
+COMPILE = {"compile": "true"}
+
+
+def entries():
+    return {path: path.stat().st_mtime_ns for path in cache.directory().glob("*.pt2")}
+
+
+def check(platform, context, model, k):
+    result = evaluate(context)
+    wanted = expected(model, result.positions, k)
+    platform.assert_close(result.energy, wanted["energy"])
+    platform.assert_close(result.forces, wanted["forces"])
+    platform.assert_close(result.derivatives["k"], wanted["derivative"])
+    return wanted
+
+
+@pytest.fixture
+def running(quick_platform):
+    model = Rich()
+    force = rich_force(torch.jit.script(model), COMPILE)
+    context = make_context(force, quick_platform)
+    evaluate(context)
+    return quick_platform, model, force, context
+
+
+def test_it_follows_positions_and_parameters(running):
+    platform, model, force, context = running
+    check(platform, context, model, 2.0)
+    context.setPositions(make_positions(seed=1))
+    context.setParameter("k", -0.5)
+    wanted = check(platform, context, model, -0.5)
+    platform.assert_close(force.getOutputInContext(context, "dipole"), wanted["dipole"])
+    (status,) = openmmtorch.status(context)
+    assert status["compiled"]
+    assert status["cudaGraph"] == (platform.name == "CUDA")
+
+
+def test_buffers_stay_live(running):
+    platform, model, force, context = running
+    before = entries()
+    model.charges.copy_(torch.tensor([0.5, -1.0, 0.25, 2.0, -0.75]))
+    model.bias.fill_(3.0)
+    for name in ("charges", "bias"):
+        force.setBufferInContext(context, name, getattr(model, name).numpy())
+    check(platform, context, model, 2.0)
+    assert entries() == before
+
+
+def test_state_advances_once_for_each_evaluation(running):
+    _, _, force, context = running
+    assert force.getBufferInContext(context, "calls") == 1
+    context.getIntegrator().step(4)
+    assert force.getBufferInContext(context, "calls") == 5
+
+
+def test_a_buffer_that_decided_a_shape_cannot_be_set(running):
+    platform, model, force, context = running
+    with pytest.raises(openmm.OpenMMException, match="'species' cannot be set"):
+        force.setBufferInContext(context, "species", [1, 1, 1, 0, 0])
+    check(platform, context, model, 2.0)
+
+
+def test_a_longer_neighbour_list_needs_no_new_build(quick_platform):
+    atoms = 27
+    grid = np.indices((3, 3, 3)).reshape(3, -1).T + 0.05 * make_positions(atoms)
+    source = script(
+        "x, pairs, shifts, mask",
+        "(mask * torch.exp(-(x[pairs[1]] - x[pairs[0]] + shifts).square().sum(1))).sum()",
+    )
+    force = make_force(source, properties=COMPILE)
+    force.setNeighborCutoff(CUTOFF)
+    context = make_context(force, quick_platform, 1.4 * grid)
+    evaluate(context)
+    before, capacity = entries(), openmmtorch.status(context)[0]["neighborCapacity"]
+
+    context.setPositions(0.2 * grid)
+    result = evaluate(context)
+    vectors = result.positions[:, None] - result.positions
+    weights = np.exp(-(vectors**2).sum(2)) - np.eye(atoms)
+    quick_platform.assert_close(result.energy, weights.sum())
+    quick_platform.assert_close(result.forces, 4 * (weights[..., None] * vectors).sum(1))
+    assert openmmtorch.status(context)[0]["neighborCapacity"] > capacity
+    assert entries() == before
+
+
+def test_another_process_loads_the_code_without_the_compiler(running, tmp_path):
+    platform, _, force, context = running
+    (tmp_path / "system.xml").write_text(openmm.XmlSerializer.serialize(make_system(force)))
+    source = f"""
+import sys, openmm, helpers
+system = openmm.XmlSerializer.deserialize(open("system.xml").read())
+print(helpers.evaluate(helpers.make_context(system, helpers.{platform!r})).energy)
+assert "torch._inductor.compile_fx" not in sys.modules
+"""
+    path = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
+    output = subprocess.check_output(
+        [sys.executable, "-c", source], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}
+    )
+    platform.assert_close(float(output), evaluate(context).energy)
+
+
+@torch.library.custom_op("compile_test::cube", mutates_args=())
+def cube(x: torch.Tensor) -> torch.Tensor:
+    return x**3
+
+
+cube.register_autograd(
+    lambda ctx, gradient: 3 * gradient * ctx.saved_tensors[0] ** 2,
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
+
+
+def with_own_forces(x):
+    energy = cube(x.requires_grad_()).sum()
+    return energy, -torch.autograd.grad(energy, x)[0]
+
+
+def test_a_custom_operator_needs_a_fake_and_is_not_captured_unasked(quick_platform):
+    force = make_force(with_own_forces, forces=True, properties=COMPILE)
+    cube.register_fake(None)
+    with pytest.raises(openmm.OpenMMException, match="Give 'compile_test::cube' a fake"):
+        evaluate(make_context(force, quick_platform))
+
+    cube.register_fake(torch.empty_like)
+    context = make_context(force, quick_platform)
+    result = evaluate(context)
+    quick_platform.assert_close(result.energy, (result.positions**3).sum())
+    quick_platform.assert_close(result.forces, -3 * result.positions**2)
+    (status,) = openmmtorch.status(context)
+    assert not status["cudaGraph"]
+    assert quick_platform.name != "CUDA" or "compile_test::cube" in status["reason"]
+
+
+def test_a_branch_is_an_error_that_quotes_it(quick_platform):
+    source = script("x", "if x.max() > 100:", "    x = 2 * x", "x.sum()")
+    with pytest.raises(openmm.OpenMMException, match=r"line 2: if x.max\(\) > 100:"):
+        evaluate(make_context(make_force(source, properties=COMPILE), quick_platform))

@@ -1,0 +1,199 @@
+"""openmmtorch.export(), and the exported form of a model that cannot be pickled."""
+
+import io
+import subprocess
+import zipfile
+
+import numpy as np
+import openmm
+import pytest
+import torch
+from openmm import unit
+
+import openmmtorch
+from compile_models import CUTOFF, Rich, expected, rich_force
+from helpers import BOX, evaluate, make_context, make_force, make_positions, run_python, script
+from openmmtorch._compile import CompileError, export_program
+
+RECORD = "archive/extra/openmmtorch.txt"
+DEVICES = {"Reference": "cpu", "CUDA": "cuda"}
+
+
+@pytest.fixture(scope="module")
+def rich_package(tmp_path_factory):
+    """Builds, at most once for each platform."""
+    folder = tmp_path_factory.mktemp("packages")
+
+    def package(platform):
+        path = folder / f"{platform.name}.pt2"
+        if not path.exists():
+            openmmtorch.export(
+                Rich(),
+                path,
+                make_positions(seed=5) * unit.nanometer,
+                box=BOX,
+                parameters=[1.0],
+                neighbor_cutoff=10 * CUTOFF * unit.angstrom,
+                device=DEVICES[platform.name],
+                dtype=platform.dtype,
+            )
+        return path
+
+    return package
+
+
+@pytest.fixture(scope="module")
+def spring_package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spring")
+    script("x, k", "k * (x * x).sum()").save(folder / "spring.pt")
+    path = folder / "spring.pt2"
+    openmmtorch.export(folder / "spring.pt", path, make_positions(), parameters=[1], device="cpu")
+    return path
+
+
+@pytest.mark.parametrize("engine", ["", "python"])
+def test_a_package_does_all_that_its_model_does(rich_package, quick_platform, engine, monkeypatch):
+    monkeypatch.setenv("OPENMMTORCH_ENGINE", engine)
+    model, force = Rich(), rich_force(rich_package(quick_platform))
+    context = make_context(force, quick_platform)
+    for evaluations in (1, 2):
+        result = evaluate(context)
+        assert force.getBufferInContext(context, "calls") == evaluations
+        wanted = expected(model, result.positions, 2.0)
+        quick_platform.assert_close(result.energy, wanted["energy"])
+        quick_platform.assert_close(result.forces, wanted["forces"])
+        quick_platform.assert_close(result.derivatives["k"], wanted["derivative"])
+        for name in ("charges", "bias"):
+            values = getattr(model, name).add_(0.5)
+            force.setBufferInContext(context, name, values.numpy())
+        context.setPositions(make_positions(seed=2))
+    dipole = expected(model, make_positions(seed=2), 2.0)["dipole"]
+    quick_platform.assert_close(force.getOutputInContext(context, "dipole"), dipole)
+    assert openmmtorch.status(context)[0]["cudaGraph"] == (quick_platform.name == "CUDA")
+    with pytest.raises(openmm.OpenMMException, match="species"):
+        force.setBufferInContext(context, "species", [1, 1, 1, 0, 0])
+
+
+def from_c(run_model, package):
+    positions = "".join(f"{x} {y} {z}\n" for x, y, z in make_positions())
+    command = [run_model, package, "Reference", "k=3"]
+    return subprocess.run(command, input=positions, capture_output=True, text=True)
+
+
+def test_a_package_runs_from_c_with_no_python(run_model, spring_package):
+    done = from_c(run_model, spring_package)
+    assert done.returncode == 0, done.stderr
+    energy, *forces = (line.split()[1:] for line in done.stdout.splitlines()[:6])
+    np.testing.assert_allclose(float(energy[0]), 3 * (make_positions() ** 2).sum(), rtol=1e-5)
+    np.testing.assert_allclose(np.array(forces, float), -6 * make_positions(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("torch=1.13.0", ["1.13.0", torch.__version__]), ("device=cuda", ["CUDA"])],
+)
+def test_a_package_built_elsewhere_says_so(run_model, spring_package, tmp_path, line, words):
+    if line == "device=cuda" and torch.cuda.is_available():
+        pytest.skip("this machine has the device")
+    key = line.split("=")[0] + "="
+    path = tmp_path / "elsewhere.pt2"
+    with zipfile.ZipFile(spring_package) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name == RECORD:
+                lines = data.decode().splitlines()
+                data = "".join(f"{line if old.startswith(key) else old}\n" for old in lines)
+            target.writestr(name, data)
+    with pytest.raises(openmm.OpenMMException) as error:
+        evaluate(make_context(make_force(path, k=1.0)))
+    done = from_c(run_model, path)
+    assert done.returncode == 1
+    for message in (str(error.value), done.stderr):
+        assert all(word.lower() in message.lower() for word in [*words, "export"])
+
+
+def test_a_package_takes_only_what_it_was_built_for(spring_package):
+    with pytest.raises(openmm.OpenMMException, match=r"\b5\b"):
+        evaluate(make_context(make_force(spring_package, k=1.0), positions=make_positions(6)))
+    with pytest.raises(openmm.OpenMMException, match="parameter"):
+        evaluate(make_context(make_force(spring_package)))
+
+
+def spring(x):
+    return (x * x).sum()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"positions": np.zeros((5, 2))}, r"shape \[atoms, 3\], not \[5, 2\]"),
+        ({"positions": np.full((5, 3), np.nan)}, "finite"),
+        ({"box": np.ones((2, 3))}, r"shape \[3, 3\]"),
+        ({"neighbor_cutoff": -1}, "positive length"),
+        ({"neighbor_capacity": 100}, "neighbor_cutoff"),
+        ({"device": "tpu"}, '"cpu" or "cuda"'),
+        ({"device": "cuda:99"}, 'finds no "cuda:99"'),
+        ({"dtype": torch.float16}, "torch.float32 or torch.float64"),
+        ({"path": "no/such/folder/model.pt2"}, "Cannot write"),
+        ({"model": "no-such-file.pt"}, "Cannot read"),
+        ({"model": 3}, "not a module or a function"),
+        ({"model": lambda x: x}, "one element"),
+        ({"model": lambda x: spring(x).detach()}, "no gradient"),
+        ({"model": lambda x: (spring(x), x[:2])}, r"forces must be a tensor of shape \[5, 3\]"),
+        ({"model": lambda x: {"energy": spring(x), "a\nb": x}}, "line of text"),
+        ({"model": lambda x: spring(x) * x.max().item()}, r"test_export.py\", line \d+"),
+        (
+            {"model": lambda x, p, s, mask: spring(x) / len(mask) ** 0.5, "neighbor_cutoff": 1},
+            "Give neighbor_capacity",
+        ),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_no_file(tmp_path, changes, message):
+    arguments = {"model": spring, "path": tmp_path / "model.pt2", "positions": make_positions()}
+    with pytest.raises(openmm.OpenMMException, match=message):
+        openmmtorch.export(**arguments | changes)
+    assert not list(tmp_path.iterdir())
+
+
+PLAIN = {"atoms": 5, "periodic": False, "parameters": [], "neighbors": False}
+
+
+def test_a_stored_program_takes_any_length_of_neighbour_list():
+    def model(x, box, pairs, shifts, mask, k):
+        return k * (mask * (x[pairs[1]] - x[pairs[0]] + shifts).norm(dim=1)).sum() + box.trace()
+
+    data = export_program(model, atoms=5, periodic=True, parameters=[2.0], neighbors=True)
+    program = torch.export.load(io.BytesIO(data)).module()
+    x, box = torch.tensor(make_positions()), torch.tensor(BOX)
+    pairs = torch.tensor([[0, 1, 2], [3, 4, 0]])
+    inputs = (x, box, pairs, box / 10, torch.tensor([True, False, True]), x[0, 0])
+    torch.testing.assert_close(program(*inputs), model(*inputs))
+
+
+def test_a_stored_program_has_the_same_bytes_in_every_process():
+    source = f"""
+import hashlib, torch
+from openmmtorch._compile import export_program
+torch.manual_seed(0)
+layer = torch.nn.Linear(3, 1)
+model = torch.nn.Sequential(layer, torch.nn.Flatten(0), torch.nn.Linear(5, 1)).requires_grad_(False)
+for _ in range(2):
+    print(hashlib.sha256(export_program(model, **{PLAIN})).hexdigest())
+"""
+    digests = [run_python(source, PYTHONHASHSEED=seed).stdout.split() for seed in "12"]
+    assert len({*digests[0], *digests[1]}) == 1
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def test_a_program_that_would_lose_a_custom_gradient_is_refused():
+    with pytest.raises(CompileError, match="does not agree with the model"):
+        export_program(lambda x: spring(Reversed.apply(x)), **PLAIN)
