@@ -1,0 +1,24 @@
+"""python -m openmmtorch doctor | check"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from openmmtorch.diagnosis import check, doctor
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m openmmtorch")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in (("doctor", doctor), ("check", check)):
+        options = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_options(options)
+        options.add_argument("--json", action="store_true", help="print JSON instead of text")
+        options.set_defaults(run=command.run)
+    parsed = parser.parse_args(arguments)
+    status: int = parsed.run(parsed)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The commands that examine an installation (`doctor`) and a model (`check`)."""

@@ -1,0 +1,147 @@
+"""The model that `check` examines, and the System that it is examined in."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import runpy
+import sys
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openmm
+import torch
+from numpy.typing import NDArray
+
+import openmmtorch
+from openmmtorch import _bridge, _openmmtorch
+from openmmtorch._engine import forms
+from openmmtorch._engine.errors import EngineError
+from openmmtorch._engine.forms.loaded import Loaded
+from openmmtorch._engine.protocol import Argument, Form, Settings, Signature
+
+_SPACING = 0.15  # nm, between the atoms that --atoms makes
+_BOX_NAMES = ("box", "boxvectors", "box_vectors", "cell")
+_NEIGHBORS = ("pairs", "shifts", "mask")
+
+
+def _source(text: str) -> Any:
+    """A file's path, or the object that "module:name" or "file.py:name" stands for."""
+    where, _, name = text.rpartition(":")
+    if Path(text).exists() or not where or not name.isidentifier():
+        return text
+    if where.endswith(".py"):
+        sys.path.insert(0, str(Path(where).resolve().parent))
+        names = runpy.run_path(where)
+    else:
+        names = vars(importlib.import_module(where))
+    if name not in names:
+        raise EngineError(f"{where} defines nothing named '{name}'.")
+    return names[name]() if isinstance(names[name], type) else names[name]
+
+
+def _lattice(atoms: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Atoms that neither touch nor line up, and the box that they fill."""
+    side = int(np.ceil(np.cbrt(atoms)))
+    sites = np.indices((side,) * 3).reshape(3, -1).T[:atoms]
+    jitter = np.random.default_rng(0).uniform(0.35, 0.65, (atoms, 3))
+    return _SPACING * (sites + jitter), _SPACING * side * np.eye(3)
+
+
+def _structure(path: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    from openmm import app, unit
+
+    try:
+        pdb = app.PDBFile(path)
+    except Exception as error:
+        raise EngineError(f"'{path}' cannot be read as a PDB file: {error}") from error
+    positions = np.array(pdb.getPositions(asNumpy=True).value_in_unit(unit.nanometer))
+    box = pdb.topology.getPeriodicBoxVectors()
+    if box is None:
+        return positions, (np.ptp(positions, axis=0).max() + 2) * np.eye(3)
+    return positions, np.array(box.value_in_unit(unit.nanometer))
+
+
+def _recorded_signature(data: bytes) -> Signature | None:
+    """From the record that core/package.h describes, if the package has one."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        entries = [name for name in archive.namelist() if name.endswith("extra/openmmtorch.txt")]
+        if not entries:
+            return None
+        lines = archive.read(entries[0]).decode().splitlines()
+    record = dict(line.split("=", 1) for line in lines if line)
+    names = ["positions", *["box"] * int(record["periodic"])]
+    names += _NEIGHBORS * int(record["neighbors"])
+    names += [f"parameter{index}" for index in range(int(record["parameters"]))]
+    return Signature([Argument(name) for name in names])
+
+
+class Subject:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._source = _source(options.model)
+        force = openmmtorch.TorchForce(self._source)
+        form, data, source = _bridge.model_parts(_openmmtorch.omt_borrow_model(force._address))
+        self.form = Form(form)
+        self._settings = Settings(form, data, source, libraries=tuple(options.library))  # type: ignore[arg-type]
+        if self.form == Form.PACKAGE:
+            self.signature = _recorded_signature(data or b"") or Signature([], open=True)
+        else:
+            self.signature = self.load(torch.device("cpu")).signature
+        self.positions, self.box = (
+            _structure(options.pdb) if options.pdb else _lattice(options.atoms)
+        )
+        if options.box:
+            self.box = options.box * np.eye(3)
+        names = [argument.name.lower() for argument in self.signature.arguments]
+        self.periodic = bool(options.box) or any(name in _BOX_NAMES for name in names[1:2])
+        if _NEIGHBORS[0] in names and not options.cutoff:
+            raise EngineError("The model takes a neighbour list. Give its cutoff with --cutoff.")
+        self.parameters = self._parameters()
+        self.outputs_forces = False
+
+    def _parameters(self) -> dict[str, float]:
+        """Those that the model needs, at 1 unless they were given."""
+        given = dict(self._options.parameter)
+        if self.signature.open:
+            return given
+        first = 1 + self.periodic + len(_NEIGHBORS) * bool(self._options.cutoff)
+        arguments = self.signature.arguments[first:]
+        names = [argument.name for argument in arguments]
+        if unknown := [name for name in given if name not in names]:
+            raise EngineError(
+                f"The model has no parameter '{unknown[0]}'. It has: {', '.join(names) or 'none'}."
+            )
+        while arguments and arguments[-1].optional and arguments[-1].name not in given:
+            arguments.pop()
+        return {argument.name: given.get(argument.name, 1.0) for argument in arguments}
+
+    def load(self, device: torch.device) -> Loaded:
+        return forms.load(self._settings, device)
+
+    def context(
+        self, platform: str, stand_in: Callable[..., Any] | None = None, **properties: str
+    ) -> Any:
+        """A Context whose one force is the model, or `stand_in` with the model's inputs."""
+        force = openmmtorch.TorchForce(stand_in or self._source, properties)
+        force.setOutputsForces(self.outputs_forces and stand_in is None)
+        force.setUsesPeriodicBoundaryConditions(self.periodic)
+        force.setNeighborCutoff(self._options.cutoff or 0)
+        force.setUsesHalfNeighborList(self._options.half_list)
+        for name, value in self.parameters.items():
+            force.addGlobalParameter(name, value)
+        for library in self._options.library:
+            force.addOperatorLibrary(library)
+        system = openmm.System()
+        system.setDefaultPeriodicBoxVectors(*self.box)
+        for _ in self.positions:
+            system.addParticle(12.0)
+        system.addForce(force)
+        integrator = openmm.VerletIntegrator(1e-9)  # the atoms stay where they are
+        context = openmm.Context(system, integrator, openmm.Platform.getPlatformByName(platform))
+        context.setPositions(self.positions)
+        return context

@@ -1,0 +1,160 @@
+"""Runs a model once to see what it returns and what would keep it out of a CUDA graph.
+
+Without a GPU it treats the model's tensors as if they were on one."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from openmmtorch._engine import contents, tensors, watching
+from openmmtorch._engine.forms import script
+from openmmtorch._engine.forms.loaded import Loaded
+from openmmtorch._engine.modes import Evaluating
+from openmmtorch._engine.protocol import Container
+from openmmtorch._engine.state import Saved
+from openmmtorch.diagnosis.subject import Subject
+
+_TO_HOST = (torch.Tensor.cpu, torch.Tensor.tolist, torch.Tensor.numpy)
+_SCRIPTED_COPIES = ("aten::cpu", "prim::tolist", "aten::tensor")
+_SCRIPT_PLACE = re.compile(r'File "([^"]+)", line (\d+).*?([^\n]*)\n[ ~]*<--- HERE', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    operation: str
+    reason: str
+    source: str
+
+
+@dataclass
+class Survey:
+    returns: str
+    returns_forces: bool  # as the second of two items
+    stateful: bool
+    blockers: list[Blocker]
+    opaque: str  # why "auto" would not capture even so
+
+
+class _Listing(watching.Watch):
+    def __init__(self, pretend: bool) -> None:
+        super().__init__()
+        self.pretend = pretend
+        self.found: list[Blocker] = []
+        self._literals: list[torch.Tensor] = []
+
+    def on_gpu(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_cuda or (self.pretend and not any(tensor is t for t in self._literals))
+
+    def blocked(self, operation: str, reason: str) -> None:
+        self.found.append(Blocker(operation, reason, watching.source_line()))
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        if func is torch.ops.aten.lift_fresh.default:
+            self._literals.append(result)  # made from Python's numbers, so on the host
+        return result
+
+
+class _Copies(TorchFunctionMode):
+    """Sees the copies to and from the GPU that dispatch no operation, or none on the CPU."""
+
+    def __init__(self, listing: _Listing) -> None:
+        super().__init__()
+        self._listing = listing
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        leaves = func in _TO_HOST and self._listing.pretend and self._listing.on_gpu(args[0])
+        placed = func in (torch.tensor, torch.as_tensor) and kwargs.get("device") is not None
+        enters = placed and bool(args) and not isinstance(args[0], torch.Tensor)
+        if leaves or enters or func is torch.Tensor.new_tensor:
+            self._listing.blocked(f"{func.__name__}()", watching.CROSSES)
+        return func(*args, **kwargs)
+
+
+def _scripted_copies(model: Loaded) -> Iterator[Blocker]:
+    """As _Copies, but read from the code, which may have branches that are never taken."""
+    if contents.is_script_module(model.holder):
+        for node in script.nodes(model.holder):
+            if node.kind() not in _SCRIPTED_COPIES:
+                continue
+            if node.kind() == "aten::tensor" and str(node.inputsAt(2).type()) == "NoneType":
+                continue  # no device is given
+            match = _SCRIPT_PLACE.search(node.sourceRange())
+            source = f"{match[1]}:{match[2]} ({match[3].strip()})" if match else ""
+            yield Blocker(node.kind(), watching.CROSSES, source)
+
+
+def _energy(returned: object) -> Any:
+    _, names, items = tensors.unpack(returned)
+    return items[names.index("energy") if "energy" in names else 0] if items else None
+
+
+def _shape(item: object) -> str:
+    if isinstance(item, torch.Tensor):
+        return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
+    return type(item).__name__
+
+
+def _described(returned: object) -> str:
+    container, names, items = tensors.unpack(returned)
+    if container == Container.DICT:
+        return f"{{{', '.join(f'{n}: {_shape(i)}' for n, i in zip(names, items, strict=True))}}}"
+    shapes = ", ".join(map(_shape, items))
+    return shapes if container == Container.ONE else f"({shapes})"
+
+
+def _observe(model: Loaded, values: list[Any], device: torch.device) -> Survey:
+    saved = Saved(model.holder, device)
+    listing = _Listing(pretend=device.type == "cpu")
+    with Evaluating(None), ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        with listing, _Copies(listing):
+            returned = watching.call_model(model.call, values)
+        container, names, items = tensors.unpack(returned)
+        returns_forces = container == Container.SEQUENCE and len(items) == 2
+        energy = _energy(returned)
+        differentiable = getattr(energy, "requires_grad", False) and values[0].requires_grad
+        if differentiable and not returns_forces and "forces" not in names:
+            with listing:
+                torch.autograd.grad(energy.sum(), values[0], allow_unused=True)
+    blockers = [*listing.found, *_scripted_copies(model)]
+    if change := saved.host_change():
+        blockers.append(Blocker("state", f"{change}, which a graph would not repeat", ""))
+    stateful = bool(change) or saved.in_place()
+    return Survey(
+        _described(returned), returns_forces, stateful, list(dict.fromkeys(blockers)), model.opaque
+    )
+
+
+def _stand_in(model: Loaded, device: torch.device, found: list[Survey]) -> Callable[..., Any]:
+    floats = {i for i, argument in enumerate(model.signature.arguments) if argument.is_float}
+
+    def stand_in(*given: torch.Tensor) -> torch.Tensor:
+        values = [float(v) if i in floats else v.to(device) for i, v in enumerate(given)]
+        found.append(_observe(model, values, device))
+        return given[0].new_zeros(())
+
+    return stand_in
+
+
+def survey(subject: Subject, platform: str) -> Survey:
+    """A Context supplies the inputs, so they are what the model would be given in a simulation."""
+    device = torch.device("cuda", 0) if platform == "CUDA" else tensors.CPU
+    found: list[Survey] = []
+    stand_in = _stand_in(subject.load(device), device, found)
+    subject.context(platform, stand_in, useCUDAGraphs="false").getState(getEnergy=True)
+    return found[-1]

@@ -1,0 +1,172 @@
+"""`python -m openmmtorch check`."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from forms import Wells, example
+from openmmtorch.__main__ import main
+from openmmtorch.diagnosis import measuring
+
+
+class Blocked(torch.nn.Module):
+    def forward(self, x):
+        chosen = x[x > -1]
+        scale = (x[0, 0] * 0 + 1).item()
+        return (chosen * chosen).sum() * scale
+
+
+class Copying(torch.nn.Module):
+    def forward(self, x):
+        weights = torch.tensor([1.0, 2.0, 3.0], device=x.device)
+        return (weights * x * x).sum().cpu()
+
+
+class Remembering(torch.nn.Module):
+    def forward(self, x):
+        print("this is no JSON")
+        self.last = x.detach()
+        return (x * x).sum()
+
+
+def wrong_sign(x):
+    return (x * x).sum(), 2 * x
+
+
+def detached(x):
+    return (x * x.detach()).sum()
+
+
+def not_finite(x):
+    return (x - x[0]).square().sum(1).sqrt().sum()
+
+
+def raising(x):
+    raise ValueError("not today")
+
+
+def pair_energy(x, box, pairs, shifts, mask, k: float = 2.0):
+    distances = (x[pairs[1]] - x[pairs[0]] + shifts).norm(dim=1)
+    return k * (mask * (0.3 - distances) ** 4).sum()
+
+
+def well(x):
+    return (x * x).sum()
+
+
+network = torch.nn.Sequential(torch.nn.Flatten(0), torch.nn.Linear(15, 1), torch.nn.Tanh())
+
+
+@pytest.fixture
+def check(capsys, monkeypatch, quick_platform):
+    monkeypatch.setattr(measuring, "_SECONDS", 0.001)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(model, *options, where=("--atoms", "5"), compile=False, text=False):
+        model = str(model) if isinstance(model, Path) else f"{__name__}:{model}"
+        flags = ["--json"] * (not text) + ["--no-compile"] * (not compile)
+        status = main(["check", model, *where, "--platform", quick_platform.name, *options, *flags])
+        output = capsys.readouterr().out
+        if text:
+            return " ".join(output.split())
+        report = json.loads(output)
+        assert status == (0 if report["ok"] else 1)
+        return report
+
+    return run
+
+
+def stored(form, module, inputs, folder):
+    if form == "script":
+        torch.jit.script(module).save(folder / "model.pt")
+        return folder / "model.pt"
+    if form == "exported":
+        torch.export.save(torch.export.export(module, inputs), folder / "model.pt2")
+        return folder / "model.pt2"
+    return Path(f"{sys.modules[type(module).__module__].__file__}:{type(module).__name__}")
+
+
+@pytest.mark.parametrize("form", ["script", "exported", "python"])
+def test_a_good_model(check, form, tmp_path, quick_platform):
+    model = stored(form, Wells(), example(box=True, parameters=1), tmp_path)
+    report = check(model, "--parameter", "k=2")
+    assert report["ok"] and report["forces"]["error"] < 1e-6
+    assert report["signature"] == "forward(x, box, k)"
+    assert (report["periodic"], report["parameters"]) == (True, {"k": 2.0})
+    assert "perAtom" in report["returns"]
+    assert report["blockers"] == []  # torch.inverse is rewritten
+    assert bool(report["opaque"]) == (form == "python")
+    assert report["timings"]["plain"]["microseconds"] > 0
+    assert report["timings"]["captured"]["cuda_graph"] == (quick_platform.name == "CUDA")
+
+
+@pytest.mark.parametrize(
+    ("form", "module", "lines"),
+    [
+        *[(form, Blocked(), ["x[x > -1]", ".item()"]) for form in ("script", "exported", "python")],
+        *[(form, Copying(), ["torch.tensor(", ".cpu()"]) for form in ("script", "python")],
+    ],
+)
+def test_blockers_come_with_their_lines(check, form, module, lines, tmp_path):
+    report = check(stored(form, module, example(), tmp_path))
+    assert report["error"] is None
+    sources = [blocker["source"] for blocker in report["blockers"]]
+    for line in lines:
+        assert any(line in source and "test_check.py" in source for source in sources), sources
+
+
+def test_state_on_the_host_blocks_a_graph(check):
+    report = check("Remembering")
+    assert report["stateful"]
+    assert "attribute 'last'" in report["blockers"][0]["reason"]
+
+
+@pytest.mark.parametrize(("model", "error"), [("wrong_sign", 2.0), ("detached", 0.5)])
+def test_wrong_forces_are_found(check, model, error):
+    report = check(model)
+    assert not report["ok"]
+    assert report["forces"]["error"] == pytest.approx(error, rel=1e-3)
+    assert "THEY DISAGREE" in check(model, text=True)
+
+
+def test_forces_that_are_not_finite(check):
+    assert not check("not_finite")["ok"]
+    assert "NOT FINITE" in check("not_finite", text=True)
+
+
+def test_float32_weights(check):
+    assert check("network")["ok"]
+
+
+def test_a_neighbor_list_and_a_pdb_file(check, tmp_path):
+    lines = ["CRYST1   20.000   20.000   20.000  90.00  90.00  90.00 P 1           1"]
+    for i, x in enumerate([0.5, 19.5], 1):  # 0.1 nm apart through the box's wall
+        lines.append(f"HETATM{i:5} AR    AR A{i:4}    {x:8.3f}   1.000   1.000  1.00  0.00")
+    (tmp_path / "two.pdb").write_text("\n".join([*lines, "END"]))
+    report = check("pair_energy", "--cutoff", "0.3", where=[str(tmp_path / "two.pdb")])
+    assert report["ok"] and report["atoms"] == 2
+    assert report["signature"].endswith("mask, k: float = ...)")
+    assert report["forces"]["energy"] == pytest.approx(2 * 2.0 * 0.2**4)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("raising", [], "ValueError: not today"),
+        ("absent", [], "nothing named 'absent'"),
+        (Path("absent.pt"), [], "absent.pt"),
+        ("pair_energy", [], "--cutoff"),
+        ("Wells", ["--parameter", "typo=1"], "no parameter 'typo'. It has: k"),
+    ],
+)
+def test_errors(check, model, options, message):
+    assert message in check(model, *options)["error"]
+    assert message in check(model, *options, text=True)
+
+
+def test_it_is_timed_compiled(check):
+    timing = check("well", compile=True)["timings"]["compiled"]
+    assert timing["failure"] is None and timing["microseconds"] > 0
