@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 import openmm
@@ -24,13 +24,11 @@ def _items(what: str, mapping: Any) -> list[tuple[str, Any]]:
 class _ModelForce(openmm.Force):
     """What the two forces have in common."""
 
+    _is_at: ClassVar[Any]  # whether the force at an address is of this class
+
     @property
     def _address(self) -> int:
         return int(self.this)
-
-    @staticmethod
-    def _is_at(address: int) -> bool:
-        raise NotImplementedError
 
     @classmethod
     def isinstance(cls, force: openmm.Force) -> bool:
@@ -102,6 +100,7 @@ class TorchForce(_ModelForce):
         Values for "useCUDAGraphs", "CUDAGraphWarmupSteps" and "compile".
     """
 
+    __module__ = "openmmtorch"  # as pickles name it
     _is_at = staticmethod(native.isinstance)
 
     def __init__(
@@ -205,6 +204,7 @@ class PythonTorchForce(_ModelForce):
         The particles that the function sees. Empty means the whole System.
     """
 
+    __module__ = "openmmtorch"  # as pickles name it
     _is_at = staticmethod(native.omt_is_python_force)
 
     def __init__(

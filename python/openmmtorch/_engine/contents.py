@@ -89,7 +89,9 @@ def join(path: str, key: object) -> str:
     return path if key in _TRANSPARENT else f"{path}.{key}".lstrip(".")
 
 
-def walk(model: object, *, shared: bool = False) -> Iterator[tuple[str, Any, dict[Any, Any] | None]]:
+def walk(
+    model: object, *, shared: bool = False
+) -> Iterator[tuple[str, Any, dict[Any, Any] | None]]:
     """The name, value and entries of the model and of everything in it, each once.
 
     With `shared`, also what its functions use, which belongs to the user and not to the model.

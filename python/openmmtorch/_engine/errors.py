@@ -12,7 +12,7 @@ from enum import IntEnum
 from types import FrameType
 
 _MOST_FRAMES = 6
-_MOST_CHARACTERS = 2400
+_MOST_BYTES = 2400
 _SEPARATOR = os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + _SEPARATOR
 _SAVED_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)\n *(.*)')
@@ -85,10 +85,10 @@ def place(frame: traceback.FrameSummary) -> str:
 def text_of(error: BaseException) -> str:
     """An exception's own text, without PyTorch's C++ backtrace."""
     text = str(error).split("Exception raised from")[0].strip()
-    if len(text) > _MOST_CHARACTERS:
-        half = _MOST_CHARACTERS // 2
-        text = f"{text[:half]} [...] {text[-half:]}"
-    return text
+    data = text.encode(errors="backslashreplace")
+    if len(data) > _MOST_BYTES:
+        data = data[: _MOST_BYTES // 2] + b" [...] " + data[-_MOST_BYTES // 2 :]
+    return data.decode(errors="ignore")
 
 
 def summary(error: BaseException) -> str:

@@ -223,7 +223,7 @@ class Live:
             values = given.to(tensor.dtype, copy=True)
             if not tensor.is_floating_point() and not torch.equal(values.to(given.dtype), given):
                 raise EngineError(
-                    f"The buffer '{name}' is of type {tensor.dtype}, which cannot hold these values."
+                    f"The buffer '{name}' is {tensor.dtype}, which cannot hold these values."
                 )
             tensor.detach().copy_(values)  # from pageable memory, so it waits
 

@@ -53,7 +53,7 @@ Call = tuple[int, tuple[Input, ...], int]  # mode, inputs, the ContextImpl's add
 Gradients = tuple[int, tuple[int, ...]]  # the energy's item, the inputs
 Item = tuple[str, Kind, bool, tuple[int, ...]]  # name, kind, is a number, shape
 Returned = tuple[Container, list[Item]]
-Package = tuple[str, bool, tuple[str, ...], tuple[str, ...]]  # torch, cuda, buffers, constants
+Package = tuple[str, tuple[str, ...], tuple[str, ...]]  # architecture, buffers, constants
 
 
 class Argument(NamedTuple):

@@ -27,7 +27,9 @@ def _same(first: Any, second: Any, *, by_value: bool) -> bool:
 
 
 def _differing(old: dict[Any, Any], new: dict[Any, Any], *, by_value: bool) -> list[Any] | None:
-    keys = [key for key in old if key not in new or not _same(old[key], new[key], by_value=by_value)]
+    keys = [
+        key for key in old if key not in new or not _same(old[key], new[key], by_value=by_value)
+    ]
     return keys + [key for key in new if key not in old] or None
 
 

@@ -33,12 +33,9 @@ class _Pickler(pickle.Pickler):
             stream = io.BytesIO()
             torch.jit.save(value, stream)
             return _load_script, (stream.getvalue(),)
-        if isinstance(value, (types.FunctionType, torch.nn.Module)):
-            if "_orig_mod" in getattr(value, "_modules", ()):
-                return torch.compile, (value._modules["_orig_mod"],)  # type: ignore[union-attr]
+        if isinstance(value, types.FunctionType) and not _has_its_name(value):
             inner = vars(value).get("_torchdynamo_orig_callable")
-            if inner and isinstance(value, types.FunctionType) and not _has_its_name(value):
-                return torch.compile, (inner,)
+            return (torch.compile, (inner,)) if inner else NotImplemented
         return NotImplemented
 
 

@@ -78,7 +78,7 @@ class Watch(_python_dispatch.TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._unchecked: dict[int, tuple[torch.Tensor, ...]] = {}
         self._dispatch: Callable[..., Any] = self._run
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import platform
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -11,23 +13,25 @@ from typing import Any
 
 import torch
 
-from openmmtorch._engine.errors import EngineError, Status
+from openmmtorch._engine.errors import EngineError
 from openmmtorch._engine.forms.loaded import Loaded, opaque_operator
-from openmmtorch._engine.protocol import Package, Settings, Signature
+from openmmtorch._engine.protocol import Argument, Package, Settings, Signature
 
 
-def _check(record: Package, device: torch.device) -> None:
-    version, cuda, _, _ = record
-    if version != torch.__version__:
-        problem = f"with PyTorch {version}, but this is PyTorch {torch.__version__}"
-    elif cuda != (device.type == "cuda"):
-        problem = f"for {'a CUDA GPU' if cuda else 'the CPU'}, and cannot run on {device}"
+def _check(path: Path, record: Package | None, device: torch.device) -> None:
+    if record is None:
+        loaders: Any = torch._C._aoti.AOTIModelPackageLoader
+        built = loaders.load_metadata_from_package(str(path), "model")["AOTI_DEVICE_KEY"]
+        present = device.type
+    elif device.type == "cuda":
+        built, present = record[0], "sm_{}{}".format(*torch.cuda.get_device_capability(device))
     else:
-        return
-    raise EngineError(
-        f"This package was built {problem}. Build it again with openmmtorch.export().",
-        Status.UNAVAILABLE,
-    )
+        built, present = record[0], platform.machine()
+    if built != present:
+        raise EngineError(
+            f"The package was built for {built}, but this device is {present}. Build it again "
+            "here with openmmtorch.export()."
+        )
 
 
 def _constants(path: Path, device: torch.device) -> dict[str, torch.Tensor]:
@@ -66,12 +70,13 @@ class _Package(Loaded):
         index = -1 if device.index is None else device.index
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
         loader.load_constants(constants, False, False, True)
-        names = zip(record[2], record[3], strict=True) if record else ()
+        names = zip(*record[1:], strict=True) if record else ((key, key) for key in constants)
         self._buffers = {name: constants[key] for name, key in names if key in constants}
+        inputs = torch.utils._pytree.treespec_loads(loader.get_call_spec()[0]).num_leaves
         super().__init__(
             lambda *values: loader.run([value.detach() for value in values]),
             constants,
-            Signature([], open=True),
+            Signature([Argument("a tensor")] * inputs),
             opaque_operator(_operators(path)),
         )
 
@@ -81,9 +86,10 @@ class _Package(Loaded):
 
 def load(settings: Settings, device: torch.device) -> Loaded:
     assert settings.data is not None
-    if settings.package:
-        _check(settings.package, device)
+    # Otherwise compiled code takes inputs of any dtype and shape for those it was built for.
+    os.environ.setdefault("AOTI_RUNTIME_CHECK_INPUTS", "1")
     with tempfile.TemporaryDirectory(prefix="openmmtorch-") as folder:
         path = Path(folder, "model.pt2")
         path.write_bytes(settings.data)
+        _check(path, settings.package, device)
         return _Package(path, settings.package, device)

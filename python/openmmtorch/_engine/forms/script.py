@@ -50,11 +50,17 @@ def signature_of(module: Any) -> Signature:
     )
 
 
-def _operators(block: Any) -> Iterator[str]:
+def _nodes_in(block: Any) -> Iterator[Any]:
     for node in block.nodes():
-        yield node.kind()
+        yield node
         for inner in node.blocks():
-            yield from _operators(inner)
+            yield from _nodes_in(inner)
+
+
+def nodes(module: Any) -> Iterator[Any]:
+    """Every node of forward() and of what it calls. They live as long as the iterator."""
+    graph = module.inlined_graph
+    yield from _nodes_in(graph)
 
 
 def load(settings: Settings, device: torch.device) -> Loaded:
@@ -62,4 +68,4 @@ def load(settings: Settings, device: torch.device) -> Loaded:
     module = read(settings.data, device)
     signature = signature_of(module)
     copying.prepare(module, device)
-    return Loaded(module, module, signature, opaque_operator(_operators(module.inlined_graph)))
+    return Loaded(module, module, signature, opaque_operator(n.kind() for n in nodes(module)))
