@@ -27,14 +27,18 @@ def advance(context: openmm.Context, steps: int) -> None:
     context.getState(energy=True, groups=0)
 
 
+def warm_up(context: openmm.Context) -> openmm.Context:
+    context.setVelocitiesToTemperature(systems.TEMPERATURE)
+    advance(context, WARM_UP)
+    return context
+
+
 def prepare_context(platform: str, system: str, model: str, how: str) -> openmm.Context:
     """A Context that has done its compiling and capturing."""
     scene = systems.build(system, platform, held=model != "ani")
     built = models.build(model, scene.symbols)
     scene.system.addForce(couple(built, how, platform, scene.subset))
-    context = systems.start(scene.system, scene.positions, platform, built.step)
-    advance(context, WARM_UP)
-    return context
+    return warm_up(systems.start(scene.system, scene.positions, platform, built.step))
 
 
 def observe(context: openmm.Context) -> Result:
@@ -65,8 +69,7 @@ def dynamics(
             holder = openmm.CustomBondForce("0")  # has no bonds, so it only declares the parameter
             holder.addGlobalParameter(models.PARAMETER, 1.0)
             scene.system.addForce(holder)
-        context = systems.start(scene.system, scene.positions, platform)
-        advance(context, WARM_UP)
+        context = warm_up(systems.start(scene.system, scene.positions, platform))
     integrator = context.getIntegrator()
     large = platform == "CUDA" and context.getSystem().getNumParticles() > LARGE
 

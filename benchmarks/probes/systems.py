@@ -80,6 +80,11 @@ def _unrelaxed(atoms: int, solute: bool) -> tuple[Array, float]:
 def _relaxed(atoms: int, solute: bool, platform: str) -> Array:
     context = start(_classical(atoms, solute, True), _unrelaxed(atoms, solute)[0], platform)
     openmm.LocalEnergyMinimizer.minimize(context, 100, 30)
+    # Cold water would flatter a neighbour list, which it would seldom have to rebuild.
+    integrator = context.getIntegrator()
+    integrator.setFriction(50.0)
+    integrator.setStepSize(0.002)
+    integrator.step(240)
     positions = context.getState(positions=True).getPositions(asNumpy=True)
     return np.asarray(positions.value_in_unit(unit.nanometer))
 

@@ -6,9 +6,9 @@ import numpy as np
 import openmm
 import pytest
 import torch
-from ani_reference import torchani_energy_and_forces
 from openmm import app
 
+from ani_reference import torchani_energy_and_forces
 from openmmtorch.demo import ani_weights
 from openmmtorch.demo.ani import ANI1x
 from openmmtorch.demo.ani_periodic import CUTOFF, PeriodicANI1x

@@ -1,0 +1,35 @@
+"""The run of replica_exchange.py, spread over MPI ranks, each with a GPU of its own if it has one.
+
+    mpirun -n 2 python replica_exchange_mpi.py
+
+openmmtools finds MPI by itself, deals the replicas out, and writes from rank 0 only.
+"""
+
+from mpi4py import MPI
+from openmmtools import cache
+from replica_exchange import analyse, create_states, parse, sample
+
+import openmmtorch
+
+options = parse(__doc__)
+world = MPI.COMM_WORLD
+
+# Ranks on one machine take its GPUs in turn. The model runs on the Context's device.
+properties = None
+if options.platform.getName() == "CUDA":
+    rank_on_machine = world.Split_type(MPI.COMM_TYPE_SHARED).rank
+    properties = {"DeviceIndex": str(rank_on_machine % len(options.platform.getDevices()))}
+contexts = cache.ContextCache(platform=options.platform, platform_properties=properties)
+
+# One rank decides, or a slow one would find the file that rank 0 has just created.
+storage = options.output / "exchange.nc"
+resume = world.bcast(storage.exists())
+first, last = sample(storage, options.iterations, contexts, resume)
+
+context, _ = contexts.get_context(create_states()[0])
+reports = world.gather(openmmtorch.status(context)[0])
+if world.rank == 0:
+    print(f"Ran from iteration {first} to {last}")
+    for rank, status in enumerate(reports):
+        print(f"Rank {rank}: {status['evaluations']} evaluations on {status['device']}")
+    analyse(storage, options.output / "exchange.png")

@@ -1,0 +1,134 @@
+"""Each example, run as a user would run it, but briefly."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import openmm
+import pytest
+from matplotlib.image import imread
+
+from ani_reference import torchani_energy_and_forces
+from examples import ml_mm
+from helpers import Platform, evaluate, make_context
+from openmmtorch.demo.molecule import SYMBOLS, alanine_dipeptide
+
+CPU = Platform("CPU")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    # Open MPI: allow root and a machine with one core, and stay on this machine's loopback.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_example(name, platform=None, launcher=(), **options):
+        if platform:
+            options["platform"] = platform.name
+        flags = [f"--{key}={value}" for key, value in options.items()]
+        done = subprocess.run(
+            [*launcher, sys.executable, EXAMPLES / f"{name}.py", *flags],
+            cwd=tmp_path,
+            env=os.environ | ENVIRONMENT,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run_example
+
+
+def numbers(output, start):
+    """The numbers on the line that begins with `start`."""
+    (line,) = (line for line in output.splitlines() if line.startswith(start))
+    return [float(number) for number in re.findall(r"-?\d+\.?\d*", line)]
+
+
+def assert_is_a_picture(path):
+    assert imread(path).std() > 0.01
+
+
+def assert_exchange_succeeded(output, folder):
+    estimate, error, exact = numbers(output, "Free energy")
+    assert exact == pytest.approx(3 * np.log(16), abs=1e-3)
+    assert abs(estimate - exact) < 5 * error < exact / 2
+    assert_is_a_picture(folder / "exchange.png")
+
+
+def test_replica_exchange(run, quick_platform, tmp_path):
+    output = run("replica_exchange", quick_platform, iterations=50)
+    assert_exchange_succeeded(output, tmp_path)
+
+
+@pytest.mark.skipif(not MPIRUN, reason="mpirun is not installed")
+def test_replica_exchange_on_two_mpi_ranks_stops_and_resumes(run, quick_platform, tmp_path):
+    for first, last in ((0, 20), (20, 50)):
+        output = run("replica_exchange_mpi", quick_platform, [MPIRUN, "-n", "2"], iterations=last)
+        assert numbers(output, "Ran from") == [first, last]
+        # Five replicas of 50 steps an iteration: each rank takes two or three.
+        for rank in range(2):
+            evaluations = numbers(output, f"Rank {rank}")[1]
+            assert 2 <= evaluations / (50 * (last - first)) < 4
+    assert_exchange_succeeded(output, tmp_path)
+
+
+def test_a_saved_system_runs_in_a_process_that_imports_only_openmm(run, quick_platform):
+    expected = torchani_energy_and_forces(SYMBOLS, alanine_dipeptide()[1])[0]
+    assert numbers(run("save_system"), "Saved") == pytest.approx([expected], abs=0.05)
+    output = run("run_saved_system", quick_platform, steps=10)
+    assert numbers(output, "Loaded a TorchForce") == pytest.approx([expected], abs=0.05)
+    assert 0.1 < abs(numbers(output, "After")[1] - expected) < 200
+
+
+def test_learned_collective_variable(run, quick_platform, tmp_path):
+    output = run("learned_cv", quick_platform, steps=1000)
+    in_openmm, in_pytorch = numbers(output, "The variable ended")
+    assert in_openmm == pytest.approx(in_pytorch, abs=1e-3)
+    lowest, highest = numbers(output, "It ranged")
+    assert lowest < min(highest, -0.5), "the run starts in the basin that was labelled -1"
+    assert_is_a_picture(tmp_path / "learned_cv.png")
+
+
+def test_ml_mm_under_constant_pressure(run, quick_platform):
+    on_gpu = quick_platform.name == "CUDA"
+    output = run("ml_mm", steps=1000 if on_gpu else 250, platform=quick_platform if on_gpu else CPU)
+    _, energy, temperature, density = np.loadtxt(output.splitlines()[:-1], delimiter=",").T
+    assert np.all(energy < -1.2e6), "ANI-1x's self energies are part of the total"
+    assert 100 < temperature[-1] < 400
+    assert 0.8 < density.min() < density.max() < 1.1
+    assert f"'cudaGraph': {on_gpu}" in output
+
+
+def test_ml_mm_leaves_no_classical_term_within_the_molecule():
+    topology, positions = alanine_dipeptide()
+    system = openmm.app.ForceField("amber14-all.xml").createSystem(topology)
+    assert np.abs(evaluate(make_context(system, positions=positions)).forces).max() > 100
+    ml_mm.remove_internal_terms(system, range(len(SYMBOLS)))
+    context = make_context(system, positions=positions)
+    assert evaluate(context).energy == 0
+    assert not evaluate(context).forces.any()
+    assert len(context.getMolecules()) == 1
+
+
+def test_ml_water(run, quick_platform, tmp_path):
+    output = run("ml_water", quick_platform, molecules=32, steps=200)
+    height, place = numbers(output, "First peak")
+    assert height > 1.8
+    assert 0.25 < place < 0.31
+    assert_is_a_picture(tmp_path / "ml_water.png")
