@@ -1,7 +1,7 @@
 """scikit-build-core, building against the OpenMM and PyTorch that are already installed.
 
-A plugin must be built against the libraries it will run with. An isolated build would get the newest
-of each instead, so they are build requirements only where the target environment lacks them.
+A plugin must be built against the libraries it will run with. An isolated build would get the
+newest of each, so they are build requirements only where the target environment lacks them.
 """
 
 import subprocess

@@ -6,7 +6,9 @@ import openmm
 
 from . import _build
 
-REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir <the openmmtorch source>"
+_IN_CHECKOUT = (Path(__file__).parent.parent / "openmmtorch.i").exists()
+_COMMAND = "./dev build" if _IN_CHECKOUT else "pip install --force-reinstall --no-deps ."
+REBUILD = f"run '{_COMMAND}' in openmmtorch's source folder"
 
 #: Why the library itself is unusable, or None.
 library_failure: str | None = None
