@@ -11,8 +11,8 @@
 #include <string.h>
 
 #define REBUILD                                                                                    \
-    "Rebuild it from its source folder with 'pip install --force-reinstall --no-deps "             \
-    "--no-build-isolation .', or with 'cmake --fresh' and 'cmake --install'."
+    "Rebuild it from its source folder with 'pip install --force-reinstall --no-deps .', or with " \
+    "'cmake --fresh' and 'cmake --install'."
 
 enum { VERSION_SIZE = 64 };
 

@@ -203,10 +203,15 @@ static bool adapt(omt_session *session, const omt_variant *usual, omt_cause caus
 static omt_status find_variant(omt_session *session, const omt_feeder *feeder, bool forces,
                                omt_error *error) {
     const omt_variant usual = session->plan.variant;
+    omt_error with_gradient = {0};
     for (;;) {
         const omt_status status = attempt(session, feeder, forces, error);
         if (status == OMT_OK)
             return OMT_OK;
+        if (session->plan.variant.no_gradient == usual.no_gradient)
+            with_gradient = *error;
+        else if (session->layout.forces < 0) /* it needs its gradient, so say what spoilt that */
+            *error = with_gradient;
         omt_error ignored;
         const bool restored = session->engine->restore_state(session->live, &ignored) == OMT_OK;
         if (status != OMT_MODEL_ERROR || !restored ||

@@ -24,7 +24,7 @@ REFUSED = {
     "unexpected box": ("x", WELL, {"periodic": True}, r"passes \(positions, box\)"),
     "parameter as box": ("x, box: Optional[Tensor] = None", WELL, {"k": 1}, "positions, k"),
     "float derivative": ("x, k: float", WELL, {"k": 1, "derivatives": "k"}, "annotated float"),
-    "positions in place": ("x", "x.mul_(10).sum()", {}, r"x = x \* 10"),
+    "positions in place": ("x", "x.mul_(10).sum()", {}, r"(?s)x.mul_.*x = x \* 10"),
     "its own error": ("x", "(x @ x).sum()", {}, r"(?s)cannot be multiplied.*x @ x"),
 }
 

@@ -72,7 +72,8 @@ def test_force_groups_and_neighbours_in_the_system(platform):
 def test_the_energy_alone_skips_the_backward_pass(quick_platform):
     # The in-place change spoils the backward pass and nothing else.
     model = script("x", "y = torch.exp(x)", "y.mul_(2)", "y.sum()")
-    context = make_context(make_force(model, properties={"useCUDAGraphs": "auto"}), quick_platform)
+    integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.001)  # its kinetic energy needs no force
+    context = make_context(make_force(model), quick_platform, integrator=integrator)
     energy = context.getState(energy=True).getPotentialEnergy()._value
     quick_platform.assert_close(energy, 2 * np.exp(make_positions()).sum())
     with pytest.raises(OpenMMException, match="in its backward pass"):

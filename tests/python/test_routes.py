@@ -89,8 +89,9 @@ def test_a_custom_integrators_derivative(quick_platform, compare):
         integrator.addComputeGlobal("total", "total + deriv(energy, k)")
         integrator.addComputeGlobal("k", "k + 1")
         integrator.addComputePerDof("x", "x + 1e-3 * f")
-        positions = run(force, quick_platform, integrator)
-        return [integrator.getGlobalVariable(0), *positions.flat]
+        context = make_context(force, quick_platform, integrator=integrator)
+        integrator.step(20)
+        return [integrator.getGlobalVariable(0), *evaluate(context).positions.flat]
 
     compare(route)
 
@@ -104,7 +105,7 @@ def test_ring_polymers(quick_platform, compare):
             integrator.setPositions(copy, make_positions() + 0.01 * copy)
             integrator.setVelocities(copy, np.zeros((5, 3)))
         context.getIntegrator().step(20)
-        states = [integrator.getState(copy, positions=True) for copy in range(4)]
+        states = [integrator.getState(copy, getPositions=True) for copy in range(4)]
         return [state.getPositions(asNumpy=True)._value for state in states]
 
     compare(route)
