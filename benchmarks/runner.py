@@ -63,6 +63,9 @@ class Worker:
         answered = select.select([self.process.stdout], [], [], wait)[0]
         if answered and (line := self.process.stdout.readline()):
             return json.loads(line)
+        if answered:  # its replies have ended, but it may not have written why
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
         self.stop()
         if answered:
             last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -73,7 +76,7 @@ class Worker:
 
     def stop(self) -> None:
         """Ends the worker and whatever it started, such as compilers."""
-        if self.process.returncode is None:
+        if self.process.stdout and not self.process.stdout.closed:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.communicate()

@@ -25,16 +25,15 @@ target_compile_features(OpenMMTorch PUBLIC cxx_std_17)
 omt_install(OpenMMTorch lib)
 
 omt_glob(sources engines/libtorch/*.cpp)
-if(sources)
-  add_library(OpenMMTorchEngine MODULE ${sources})
-  target_link_libraries(OpenMMTorchEngine PRIVATE OpenMMTorch omt_internal omt_torch)
-  if(OMT_WITH_TORCH_CUDA)
-    target_compile_definitions(OpenMMTorchEngine PRIVATE OMT_WITH_CUDA)
-    target_include_directories(OpenMMTorchEngine SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
-    # Loading libtorch_cuda registers its operators, whether or not a symbol of it is used.
-    target_link_options(OpenMMTorchEngine PRIVATE LINKER:--no-as-needed)
-    target_link_libraries(OpenMMTorchEngine PRIVATE ${TORCH_LIBRARY_DIR}/libtorch_cuda.so
-                          ${TORCH_LIBRARY_DIR}/libc10_cuda.so)
-  endif()
-  omt_install(OpenMMTorchEngine lib ${TORCH_LIBRARY_DIR})
+add_library(OpenMMTorchEngine MODULE ${sources})
+# No symbol of libtorch is used, but it loads every backend's operators, and packages ask for it.
+target_link_options(OpenMMTorchEngine PRIVATE LINKER:--no-as-needed)
+target_link_libraries(OpenMMTorchEngine PRIVATE OpenMMTorch omt_internal omt_torch
+                      ${TORCH_LIBRARY_DIR}/libtorch.so)
+if(OMT_WITH_TORCH_CUDA)
+  target_compile_definitions(OpenMMTorchEngine PRIVATE OMT_WITH_CUDA)
+  target_include_directories(OpenMMTorchEngine SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
+  target_link_libraries(OpenMMTorchEngine PRIVATE ${TORCH_LIBRARY_DIR}/libtorch_cuda.so
+                        ${TORCH_LIBRARY_DIR}/libc10_cuda.so)
 endif()
+omt_install(OpenMMTorchEngine lib ${TORCH_LIBRARY_DIR})

@@ -17,6 +17,10 @@ public:
     using GpuTorchKernel::GpuTorchKernel;
 
     ~OpenCLTorchKernel() override {
+        try {
+            gpu.getQueue().finish(); // PoCL unloads a kernel's code even while it is queued
+        } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the device has failed
+        }
         omt_slots_free(&slots);
         omt_host_free(host);
     }

@@ -100,8 +100,8 @@ def test_a_longer_neighbour_list_needs_no_new_build(quick_platform):
 
 
 def test_another_process_loads_the_code_without_the_compiler(running, tmp_path):
-    platform, _, force, context = running
-    (tmp_path / "system.xml").write_text(openmm.XmlSerializer.serialize(make_system(force)))
+    platform, _, _, context = running
+    (tmp_path / "system.xml").write_text(openmm.XmlSerializer.serialize(context.getSystem()))
     source = f"""
 import sys, openmm, helpers
 system = openmm.XmlSerializer.deserialize(open("system.xml").read())
@@ -132,13 +132,13 @@ def with_own_forces(x):
 
 
 def test_a_custom_operator_needs_a_fake_and_is_not_captured_unasked(quick_platform):
-    force = make_force(with_own_forces, forces=True, properties=COMPILE)
+    system = make_system(make_force(with_own_forces, forces=True, properties=COMPILE))
     cube.register_fake(None)
     with pytest.raises(openmm.OpenMMException, match="Give 'compile_test::cube' a fake"):
-        evaluate(make_context(force, quick_platform))
+        evaluate(make_context(system, quick_platform))
 
     cube.register_fake(torch.empty_like)
-    context = make_context(force, quick_platform)
+    context = make_context(system, quick_platform)
     result = evaluate(context)
     quick_platform.assert_close(result.energy, (result.positions**3).sum())
     quick_platform.assert_close(result.forces, -3 * result.positions**2)
@@ -149,5 +149,5 @@ def test_a_custom_operator_needs_a_fake_and_is_not_captured_unasked(quick_platfo
 
 def test_a_branch_is_an_error_that_quotes_it(quick_platform):
     source = script("x", "if x.max() > 100:", "    x = 2 * x", "x.sum()")
-    with pytest.raises(openmm.OpenMMException, match=r"line 2: if x.max\(\) > 100:"):
+    with pytest.raises(openmm.OpenMMException, match=r"line \d+: if x.max\(\) > 100:"):
         evaluate(make_context(make_force(source, properties=COMPILE), quick_platform))

@@ -4,6 +4,7 @@ A page's ```python blocks run as one script, in an empty folder and with no GPU.
 block is a whole program, which is then built and run in that folder.
 """
 
+import os
 import re
 import subprocess
 
@@ -39,7 +40,8 @@ def python_script(page):
 def test_the_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (tmp_path / "page.py").write_text(python_script(page))
-    run_python(tmp_path / "page.py", tmp_path)
+    paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])  # for examples/
+    run_python(tmp_path / "page.py", tmp_path, PYTHONPATH=paths)
     for language, code in blocks(page, "c", "cpp"):
         source = tmp_path / f"sample.{language}"
         source.write_text(code)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 NUMBERS = [openmm.app.Element.getBySymbol(symbol).atomic_number for symbol in SYMBOLS]
 POSITIONS = alanine_dipeptide()[1]
-BOX = np.diag([1.15, 0.95, 1.0])  # small enough that the molecule meets its images
+BOX = np.diag([0.91, 0.92, 0.93])  # small enough that the molecule meets its images
 EV = 96.48533212331
 
 

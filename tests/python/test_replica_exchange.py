@@ -92,12 +92,13 @@ def test_openmmtools_sees_the_parameter():
 def test_reduced_potentials_are_analytic(form, quick_platform, tmp_path):
     sampler = run_exchange(well_system(form), quick_platform, tmp_path / "run.nc", 4)
     contexts = sampler.sampler_context_cache
-    assert len(contexts) == 1
-    (status,) = openmmtorch.status(contexts.get_context(state_at(well_system(form), 1))[0])
-    assert status["evaluations"] >= 4 * len(STIFFNESSES) * 40
-    assert status["nested"] == (form == "in CustomCVForce")
+    assert len(contexts) == 2  # openmmtools has one for the first energies, and one for the move
+    statuses = [openmmtorch.status(contexts._lru[key])[0] for key in list(contexts._lru)]
+    assert sum(status["evaluations"] for status in statuses) >= 4 * len(STIFFNESSES) * 40
     on_gpu = quick_platform.name == "CUDA"
-    assert (status["cudaGraph"], status["captures"]) == (on_gpu, int(on_gpu))
+    for status in statuses:
+        assert status["nested"] == (form == "in CustomCVForce")
+        assert (status["cudaGraph"], status["captures"]) == (on_gpu, int(on_gpu))
     del sampler
     assert_reduced_potentials_are_analytic(tmp_path / "run.nc", 4)
 

@@ -11,7 +11,7 @@ from openmmtorch._engine import errors
 Place = tuple[str, int]
 
 is_model_code = functools.cache(errors.is_model_code)  # asked of every frame of every operation
-_SCRIPT_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_SCRIPT_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 
 class CompileError(RuntimeError):

@@ -37,6 +37,12 @@ def shape_from_values(operator: Any, kwargs: dict[str, Any]) -> bool:
     return torch.Tag.dynamic_output_shape in operator.tags and kwargs.get("output_size") is None
 
 
+def puts_many(operator: Any, args: Sequence[Any]) -> bool:
+    """An assignment by index that, given a mask, waits for the GPU to count it."""
+    puts = _name(operator) in ("index_put", "index_put_", "_index_put_impl_")
+    return puts and (len(args[1]) > 1 or args[2].dim() > 0)
+
+
 def allocates(operator: Any) -> bool:
     return _name(operator) in _ALLOCATORS
 

@@ -50,6 +50,14 @@ def _geometry(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
+def _is_mask(index: Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _masks(indices: Sequence[Tensor | None]) -> list[Tensor]:
+    return list(filter(_is_mask, tensors_in(indices)))
+
+
 class Recorder(TorchDispatchMode):
     """Use one for one call of `record`."""
 
@@ -112,8 +120,10 @@ class Recorder(TorchDispatchMode):
         if operators.reads_values(func):
             self.fix(tensors, READS_VALUES, "an if, int(), float() or .item()")
             return func(*args, **kwargs)
-        if func is aten.index.Tensor:
-            args = (args[0], self._without_masks(args[1]))
+        if func is aten.index.Tensor or (
+            operators.puts_many(func, args) and not self._varies(self._sources(_masks(args[1])))
+        ):
+            args = (args[0], self._without_masks(args[1]), *args[2:])
             tensors = list(tensors_in(args))
         elif operators.shape_from_values(func, kwargs):
             self.fix(tensors, _SHAPE_FROM_VALUES, func)
@@ -175,7 +185,7 @@ class Recorder(TorchDispatchMode):
     def _without_masks(self, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
         plain: list[Tensor | None] = []
         for index in indices:
-            if index is None or index.dtype not in (torch.bool, torch.uint8):
+            if index is None or not _is_mask(index):
                 plain.append(index)
             else:
                 self.fix([index], _SHAPE_FROM_VALUES, "indexing with a mask")

@@ -73,7 +73,8 @@ class Live:
         self._given: list[torch.Tensor] = []
 
     def _watch(self) -> AbstractContextManager[Any]:
-        if self._mode == Mode.ORDINARY:
+        # Generated code cannot pass an exception on, and has no lines of the model to name.
+        if self._mode == Mode.ORDINARY or self._compiled or self._form == Form.PACKAGE:
             return nullcontext()
         return watching.CaptureWatch() if self._mode == Mode.CAPTURE else watching.Watch()
 

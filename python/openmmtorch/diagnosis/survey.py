@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -84,6 +84,21 @@ class _Copies(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def _places(node: Any) -> list[str]:
+    """A TorchScript node's line in the original source, then in the code that was saved."""
+    found = _SCRIPT_PLACE.findall(node.sourceRange())
+    return [f"{file}:{line} ({text.strip()})" for file, line, text in found]
+
+
+def _in_original(model: Loaded, blocker: Blocker) -> Blocker:
+    """A running TorchScript model reports lines of the saved code, which the user never saw."""
+    if contents.is_script_module(model.holder):
+        for places in map(_places, script.nodes(model.holder)):
+            if places and places[-1].startswith(f"{blocker.source} "):
+                return replace(blocker, source=places[0])
+    return blocker
+
+
 def _scripted_copies(model: Loaded) -> Iterator[Blocker]:
     """As _Copies, but read from the code, which may have branches that are never taken."""
     if contents.is_script_module(model.holder):
@@ -92,9 +107,7 @@ def _scripted_copies(model: Loaded) -> Iterator[Blocker]:
                 continue
             if node.kind() == "aten::tensor" and str(node.inputsAt(2).type()) == "NoneType":
                 continue  # no device is given
-            match = _SCRIPT_PLACE.search(node.sourceRange())
-            source = f"{match[1]}:{match[2]} ({match[3].strip()})" if match else ""
-            yield Blocker(node.kind(), watching.CROSSES, source)
+            yield Blocker(node.kind(), watching.CROSSES, next(iter(_places(node)), ""))
 
 
 def _energy(returned: object) -> Any:
@@ -131,7 +144,7 @@ def _observe(model: Loaded, values: list[Any], device: torch.device) -> Survey:
         if differentiable and not returns_forces and "forces" not in names:
             with listing:
                 torch.autograd.grad(energy.sum(), values[0], allow_unused=True)
-    blockers = [*listing.found, *_scripted_copies(model)]
+    blockers = [*(_in_original(model, each) for each in listing.found), *_scripted_copies(model)]
     if change := saved.host_change():
         blockers.append(Blocker("state", f"{change}, which a graph would not repeat", ""))
     stateful = bool(change) or saved.in_place()
