@@ -1,5 +1,6 @@
 #include "platforms/cuda/evaluator.h"
 
+#include "platforms/cuda/fused.h"
 #include "platforms/cuda/graph.h"
 #include "platforms/cuda/neighbors.h"
 #include "platforms/cuda/streams.h"
@@ -20,6 +21,7 @@ struct omt_evaluator {
     omt_dtype search_dtype;
     omt_neighbor_list list;
     omt_graph graph;
+    omt_fused fused;
     bool graphs_ruled_out;
     omt_overflow overflow;
     bool unwatched; /* steps have been queued since the mailbox was last read */
@@ -30,6 +32,7 @@ struct omt_evaluator {
     CUstream stream; /* OpenMM's or the side stream */
     bool unjoined;   /* OpenMM's stream does not yet wait for the side stream */
     bool counting;   /* the neighbour search has been launched, and not finished */
+    bool scattered;  /* the launch included the scatter */
 };
 
 static void enter(const omt_evaluator *evaluator) {
@@ -95,6 +98,7 @@ void omt_evaluator_free(omt_evaluator *evaluator) {
     cuCtxSynchronize();
     enter(evaluator);
     cuCtxSynchronize();
+    omt_fused_free(&evaluator->fused);
     if (evaluator->session)
         omt_graph_free(&evaluator->graph, evaluator->session);
     omt_cuda_neighbors_free(evaluator->search);
@@ -224,8 +228,15 @@ static omt_status run_model(omt_evaluator *evaluator, omt_error *error) {
                           "launching the model's graph", error);
 }
 
+/* After an overflow in an earlier step, this one is watched: it fails if the NaN is still there. */
+static bool is_watched(const omt_evaluator *evaluator) {
+    return evaluator->frame.request.energy || !evaluator->frame.in_step ||
+           evaluator->exchange.mailbox->overflowed || !evaluator->shared;
+}
+
 static omt_status start(omt_evaluator *evaluator, omt_error *error) {
     const omt_cuda_frame *frame = &evaluator->frame;
+    evaluator->scattered = false;
     OMT_TRY(omt_overflow_check(&evaluator->overflow, &frame->request, error));
     if (frame->request.repeated && evaluator->answered)
         return OMT_OK;
@@ -235,6 +246,11 @@ static omt_status start(omt_evaluator *evaluator, omt_error *error) {
     evaluator->stream = frame->stream;
     if (frame->overlap || !evaluator->shared)
         OMT_TRY(fork_side(evaluator, error));
+    if (evaluator->fused.executable && frame->request.forces && !is_watched(evaluator)) {
+        evaluator->scattered = evaluator->fused.scatter != NULL;
+        return omt_fused_launch(&evaluator->fused, &evaluator->exchange, frame, evaluator->stream,
+                                error);
+    }
     OMT_TRY(gather(evaluator, 0, error));
     OMT_TRY(launch_search(evaluator, error));
     /* A model with no state is launched at once, and again in the rare case that the list grew. */
@@ -273,6 +289,9 @@ static omt_status capture(omt_evaluator *evaluator, omt_error *error) {
     evaluator->answered = false;
     omt_capture_lock();
     const omt_status status = omt_graph_capture(&evaluator->graph, session, &gatherer, error);
+    if (status == OMT_OK && !getenv("OMT_NO_FUSE"))
+        omt_fused_create(&evaluator->fused, evaluator->graph.recording, &evaluator->exchange,
+                         &evaluator->frame);
     omt_capture_unlock();
     report->capture += omt_now() - begun;
     report->cuda_graph = status == OMT_OK;
@@ -305,14 +324,12 @@ static omt_status finish(omt_evaluator *evaluator, bool valid, double *energy, o
     /* OpenMM's redo reuses this result, which a capture would replace. */
     const bool capture_due = valid && !evaluator->graph.whole && !evaluator->graphs_ruled_out &&
                              !evaluator->session->held;
-    /* After an overflow in an earlier step, this one is watched: it fails if the NaN is still
-     * there. */
-    const bool wait = request->energy || !evaluator->frame.in_step || capture_due ||
-                      mailbox->overflowed || !evaluator->shared;
     *energy = 0;
-    if (!wait) {
+    if (evaluator->scattered || !(capture_due || is_watched(evaluator))) {
         evaluator->unwatched = true;
         evaluator->overflow.dropped = false;
+        if (evaluator->scattered)
+            return OMT_OK;
         return omt_exchange_scatter(&evaluator->exchange, &evaluator->frame, false, error);
     }
     if (evaluator->unwatched) /* an earlier step could yet write to the mailbox */

@@ -5,7 +5,7 @@
 
 extern const char omt_source_arguments[], omt_source_exchange[];
 
-enum { BLOCK_SIZE = 128 };
+static const char GATHERING[] = "gathering the model's inputs";
 
 static void enter(const omt_exchange *exchange) {
     if (exchange->foreign)
@@ -71,45 +71,60 @@ void omt_exchange_free(omt_exchange *exchange) {
     omt_slots_free(&exchange->slots);
 }
 
+unsigned omt_exchange_blocks(int atoms) {
+    return 3U * atoms / OMT_EXCHANGE_BLOCK + 1;
+}
+
 static CUresult launch(CUfunction kernel, int atoms, void *arguments, CUstream stream) {
-    const unsigned blocks = 3U * atoms / BLOCK_SIZE + 1;
-    return cuLaunchKernel(kernel, blocks, 1, 1, BLOCK_SIZE, 1, 1, 0, stream, &arguments, NULL);
+    return cuLaunchKernel(kernel, omt_exchange_blocks(atoms), 1, 1, OMT_EXCHANGE_BLOCK, 1, 1, 0,
+                          stream, &arguments, NULL);
 }
 
 static int batch_size(int first, int count) {
     return count - first < OMT_SCALARS_PER_LAUNCH ? count - first : OMT_SCALARS_PER_LAUNCH;
 }
 
-static omt_status gather(omt_exchange *exchange, const omt_cuda_frame *frame, double nudge,
-                         CUstream stream, omt_error *error) {
+omt_status omt_exchange_follow_order(omt_exchange *exchange, const omt_cuda_frame *frame,
+                                     CUstream stream, omt_error *error) {
+    if (!omt_slots_update(&exchange->slots, &frame->order))
+        return OMT_OK;
+    return omt_cuda_check(cuMemcpyHtoDAsync(exchange->device_slots, exchange->slots.slots,
+                                            exchange->slots.atoms * sizeof(omt_slot), stream),
+                          GATHERING, error);
+}
+
+omt_gather_arguments omt_exchange_gathering(const omt_exchange *exchange,
+                                            const omt_cuda_frame *frame, int first) {
     const omt_plan *plan = &exchange->session->plan;
-    const char *action = "gathering the model's inputs";
-    if (omt_slots_update(&exchange->slots, &frame->order))
-        OMT_CUDA(cuMemcpyHtoDAsync(exchange->device_slots, exchange->slots.slots,
-                                   plan->atoms * sizeof(omt_slot), stream),
-                 action, error);
     omt_gather_arguments arguments = {
         .posq = frame->source_posq,
         .correction = frame->source_correction,
         .slots = exchange->device_slots,
         .positions_out = exchange->block + omt_plan_positions_offset(plan),
         .box_out = exchange->block,
+        .parameters_out = exchange->block + omt_plan_parameter_offset(first),
         .exact_out = exchange->exact,
-        .nudge = nudge,
-        .atoms = plan->atoms,
+        .atoms = first == 0 ? plan->atoms : 0,
+        .num_parameters = batch_size(first, plan->count - plan->first_parameter),
         .parameter_bytes = OMT_PARAMETER_BYTES,
         .is_double = plan->variant.dtype == OMT_FLOAT64,
     };
     for (int i = 0; i < 9; i++)
         arguments.box[i] = frame->conditions.box[i];
+    for (int i = 0; i < arguments.num_parameters; i++)
+        arguments.parameters[i] = frame->conditions.parameters[first + i];
+    return arguments;
+}
+
+static omt_status gather(omt_exchange *exchange, const omt_cuda_frame *frame, double nudge,
+                         CUstream stream, omt_error *error) {
+    const omt_plan *plan = &exchange->session->plan;
+    OMT_TRY(omt_exchange_follow_order(exchange, frame, stream, error));
     const int count = plan->count - plan->first_parameter;
     for (int first = 0; first == 0 || first < count; first += OMT_SCALARS_PER_LAUNCH) {
-        arguments.parameters_out = exchange->block + omt_plan_parameter_offset(first);
-        arguments.num_parameters = batch_size(first, count);
-        for (int i = 0; i < arguments.num_parameters; i++)
-            arguments.parameters[i] = frame->conditions.parameters[first + i];
-        OMT_CUDA(launch(exchange->gather, arguments.atoms, &arguments, stream), action, error);
-        arguments.atoms = 0;
+        omt_gather_arguments arguments = omt_exchange_gathering(exchange, frame, first);
+        arguments.nudge = nudge;
+        OMT_CUDA(launch(exchange->gather, arguments.atoms, &arguments, stream), GATHERING, error);
     }
     return OMT_OK;
 }
@@ -137,34 +152,44 @@ static omt_scalar scalar_of(const omt_array *array, int index) {
     return (omt_scalar){(uintptr_t)array->data, array->dtype == OMT_FLOAT64, index};
 }
 
-static omt_status scatter(const omt_exchange *exchange, const omt_cuda_frame *frame, bool wait,
-                          omt_error *error) {
+omt_scatter_arguments omt_exchange_scattering(const omt_exchange *exchange,
+                                              const omt_cuda_frame *frame, int first) {
     const omt_session *session = exchange->session;
     const omt_result *result = &session->result;
+    const bool forces = first == 0 && frame->request.forces && result->forces.data;
     omt_scatter_arguments arguments = {
         .forces = (uintptr_t)result->forces.data,
         .slots = exchange->device_slots,
         .force_buffer = frame->force_buffer,
         .derivative_buffer = frame->derivative_buffer,
-        .posq = wait ? 0 : frame->posq,
+        .posq = frame->posq,
         .velm = frame->velm,
         .mailbox = (uintptr_t)exchange->mailbox,
-        .energy = wait ? scalar_of(&result->energy, 0) : (omt_scalar){0},
         .scale = result->sign * OMT_FIXED_POINT_SCALE,
         .limit = OMT_FORCE_LIMIT,
-        .atoms = frame->request.forces && result->forces.data ? session->plan.atoms : 0,
+        .atoms = forces ? session->plan.atoms : 0,
         .padded = frame->padded,
+        .num_derivatives = batch_size(first, session->settings->derivatives.count),
         .is_double = result->forces.dtype == OMT_FLOAT64,
     };
+    for (int i = 0; i < arguments.num_derivatives; i++)
+        arguments.derivatives[i] =
+            scalar_of(&result->derivatives[first + i], frame->derivative_indices[first + i]);
+    return arguments;
+}
+
+static omt_status scatter(const omt_exchange *exchange, const omt_cuda_frame *frame, bool wait,
+                          omt_error *error) {
+    const omt_session *session = exchange->session;
     const int count = session->settings->derivatives.count;
     for (int first = 0; first == 0 || first < count; first += OMT_SCALARS_PER_LAUNCH) {
-        arguments.num_derivatives = batch_size(first, count);
-        for (int i = 0; i < arguments.num_derivatives; i++)
-            arguments.derivatives[i] =
-                scalar_of(&result->derivatives[first + i], frame->derivative_indices[first + i]);
+        omt_scatter_arguments arguments = omt_exchange_scattering(exchange, frame, first);
+        if (wait) {
+            arguments.posq = 0;
+            arguments.energy = scalar_of(&session->result.energy, 0);
+        }
         OMT_CUDA(launch(exchange->scatter, arguments.atoms, &arguments, frame->stream),
                  "adding the model's forces", error);
-        arguments.atoms = 0;
     }
     return OMT_OK;
 }

@@ -53,6 +53,17 @@ omt_status omt_exchange_gather(omt_exchange *exchange, const omt_cuda_frame *fra
 omt_status omt_exchange_scatter(omt_exchange *exchange, const omt_cuda_frame *frame, bool wait,
                                 omt_error *error);
 
+/* The parts of a gather and of a scatter that nobody waits for. Each launch carries the parameters
+ * or derivatives from `first` on, and the one that starts at 0 also moves the atoms. */
+enum { OMT_EXCHANGE_BLOCK = 128 };
+unsigned omt_exchange_blocks(int atoms);
+omt_status omt_exchange_follow_order(omt_exchange *exchange, const omt_cuda_frame *frame,
+                                     CUstream stream, omt_error *error);
+omt_gather_arguments omt_exchange_gathering(const omt_exchange *exchange,
+                                            const omt_cuda_frame *frame, int first);
+omt_scatter_arguments omt_exchange_scattering(const omt_exchange *exchange,
+                                              const omt_cuda_frame *frame, int first);
+
 /* Waits for OpenMM's stream. */
 omt_status omt_exchange_wait(const omt_exchange *exchange, CUstream stream, omt_error *error);
 

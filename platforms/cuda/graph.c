@@ -137,19 +137,17 @@ static omt_status instantiate(CUgraph recording, CUgraphExec *executable, omt_er
 }
 
 static omt_status record(omt_graph *graph, omt_session *session, omt_error *error) {
-    CUgraph whole = NULL;
     CUgraph forward = NULL;
     OMT_TRY(session->engine->begin_capture(session->live, error));
-    omt_status status = record_halves(session, &whole, &forward, error);
+    omt_status status = record_halves(session, &graph->recording, &forward, error);
     session->engine->end_capture(session->live);
+    CUgraph whole = graph->recording;
     if (status == OMT_OK)
         status = check_nodes(whole, error);
     if (status == OMT_OK)
         status = instantiate(whole, &graph->whole, error);
     if (status == OMT_OK && forward && size_of(forward) < size_of(whole))
         status = instantiate(forward, &graph->forward, error);
-    if (whole)
-        cuGraphDestroy(whole);
     if (forward)
         cuGraphDestroy(forward);
     return status;
@@ -217,6 +215,8 @@ omt_status omt_graph_capture(omt_graph *graph, omt_session *session, const omt_g
 }
 
 void omt_graph_free(omt_graph *graph, omt_session *session) {
+    if (graph->recording)
+        cuGraphDestroy(graph->recording);
     if (graph->whole)
         cuGraphExecDestroy(graph->whole);
     if (graph->forward)

@@ -9,6 +9,7 @@ OMT_BEGIN_C
 
 /* All zeros is no graph. */
 typedef struct {
+    CUgraph recording;
     CUgraphExec whole;
     CUgraphExec forward; /* without the backward pass; NULL if there is none to leave out */
     bool stateful;       /* a replay may advance the model's state */

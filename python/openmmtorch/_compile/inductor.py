@@ -23,6 +23,8 @@ OPTIONS: dict[str, Any] = {
     "aot_inductor.compile_wrapper_opt_level": "O0",
     # Otherwise each instruction set is probed by a build and a fresh `import torch`.
     "cpp.vec_isa_ok": True,
+    # With padded strides, PyTorch 2.11 can write a tensor in one layout and read it in another.
+    "comprehensive_padding": False,
 }
 CUDA_OPTIONS: dict[str, Any] = {}
 # Small or uniform buffers would be written into the kernels, where nothing can set them.
