@@ -96,7 +96,7 @@ omt_status omt_check_index(int index, int count, const char *what, omt_error *er
 static omt_status check_one_default(const omt_settings *settings, const char *name, double value,
                                     omt_error *error) {
     const int twin = omt_names_find(&settings->parameters, name);
-    if (twin < 0)
+    if (twin < 0 || !settings->defaults)
         return OMT_OK;
     const double existing = settings->defaults[twin];
     if (existing == value || (isnan(existing) && isnan(value)))

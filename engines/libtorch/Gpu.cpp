@@ -41,9 +41,10 @@ void clearLastError() {
 
 c10::Device openGpu(int index) {
     if (index >= c10::cuda::device_count())
-        throw Refusal("The model needs CUDA device " + std::to_string(index) +
-                      ", and PyTorch finds no such GPU. Run it on a machine with one, or save "
-                      "or export it for the CPU. 'python -m openmmtorch doctor' checks the driver.");
+        throw Refusal(
+            "The model needs CUDA device " + std::to_string(index) +
+            ", and PyTorch finds no such GPU. Run it on a machine with one, or save "
+            "or export it for the CPU. 'python -m openmmtorch doctor' checks the driver.");
     at::globalContext().lazyInitDevice(c10::kCUDA);
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }

@@ -38,8 +38,8 @@ static PyObject *names_to_python(const omt_names *names) {
 static PyObject *package_to_python(const omt_package *package) {
     if (!package)
         Py_RETURN_NONE;
-    return Py_BuildValue("(sNN)", package->architecture,
-                         names_to_python(&package->buffers), names_to_python(&package->constants));
+    return Py_BuildValue("(sNN)", package->architecture, names_to_python(&package->buffers),
+                         names_to_python(&package->constants));
 }
 
 static PyObject *bytes_to_python(const omt_model *model) {

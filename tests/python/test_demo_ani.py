@@ -70,7 +70,7 @@ def test_molecule_without_some_elements_matches_torchani(elements):
 def test_periodic_water_matches_torchani(molecules, dtype):
     positions, edge = water_box(molecules)
     box, symbols = edge * torch.eye(3).double(), "OHH" * molecules
-    model = torch.jit.script(PeriodicANI1x(symbols, dtype=dtype, width=128))  # it is squeezed
+    model = torch.jit.script(PeriodicANI1x(symbols, dtype=dtype))
     actual = evaluate(model, positions, *padded_list(positions, box))
     assert_agrees(actual, torchani_energy_and_forces(symbols, positions, box), dtype)
 

@@ -39,6 +39,7 @@ def python_script(page):
 )
 def test_the_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))  # OpenMM crashes PoCL on a lone particle
     (tmp_path / "page.py").write_text(python_script(page))
     paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])  # for examples/
     run_python(tmp_path / "page.py", tmp_path, PYTHONPATH=paths)
@@ -53,3 +54,13 @@ def test_links_lead_somewhere(page):
     prose = re.sub("`[^`]*`", "", FENCE.sub("", page.read_text()))
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_quoted_errors_exist():
+    folders = ("core", "engines", "openmmapi", "platforms", "serialization", "python")
+    files = [p for f in folders for p in (ROOT / f).rglob("*") if p.suffix in (".c", ".cpp", ".py")]
+    source = re.sub(r'"\s*\\?\n\s*f?"', "", "".join(file.read_text() for file in files))
+    errors = (ROOT / "docs/troubleshooting.md").read_text().split("## No error")[0]
+    quotes = re.findall(r"^\| `([^`]+)` \|", errors, re.MULTILINE)
+    assert len(quotes) > 20
+    assert [quote for quote in quotes if quote not in source] == []

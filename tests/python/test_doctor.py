@@ -38,11 +38,11 @@ def notes(facts):
 
 
 def cuda_failed(stage, failure):
-    return {"trials.3.failed_stage": stage, "trials.3.failure": failure}
+    return {"trials.2.failed_stage": stage, "trials.2.failure": failure}
 
 
 def test_healthy_machines():
-    assert judge(recorded("h100")) == []
+    assert judge(recorded("h200")) == []
     assert (problems(recorded("no-gpu")), notes(recorded("no-gpu"))) == ({}, ["no-gpu"])
 
 
@@ -51,39 +51,39 @@ def test_healthy_machines():
     [
         ("no-gpu", {"nvidia.hardware": True}, "no-driver", ["libcuda.so.1", "--gpus all"]),
         (
-            "h100",
+            "h200",
             {"nvidia.failure": "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "nvidia.gpus": []},
             "driver-failed",
             ["DRIVER_MISMATCH", "Reboot"],
         ),
         (
-            "h100",
+            "h200",
             {"nvidia.driver": "13.2", "nvidia.nvrtc": "13.10", "trials": []},
             "toolkit-too-new",
             ["CUDA 13.10", "only 13.2", "nvidia-cuda-nvrtc==13.2.*"],
         ),
         (
-            "h100",
+            "h200",
             {"nvidia.driver": "12.8", "nvidia.nvrtc": "12.8"},
             "torch-too-new",
             ["CUDA 13.0", "only 12.8"],
         ),
-        ("h100", {"nvidia.gpus.0.capability": "7.0"}, "no-code-for-gpu", ["sm_70", "sm_90"]),
+        ("h200", {"nvidia.gpus.0.capability": "7.0"}, "no-code-for-gpu", ["sm_70", "sm_90"]),
         (
-            "h100",
+            "h200",
             {"torch.cuda": None, "torch.architectures": [], "torch.version": "2.11.0+cpu"},
             "cpu-only-torch",
             ["2.11.0+cpu", "without CUDA"],
         ),
         (
-            "h100",
+            "h200",
             {"build.plugin_failures": {"CUDA": "undefined symbol: x"}},
             "plugin-failed",
             ["CUDA", "undefined symbol: x", "rebuild"],
         ),
-        ("h100", {"build.not_built": {"CUDA": "no cuda.h"}}, "plugin-not-built", ["no cuda.h"]),
+        ("h200", {"build.not_built": {"CUDA": "no cuda.h"}}, "plugin-not-built", ["no cuda.h"]),
         (
-            "h100",
+            "h200",
             {"openmm.platforms": ["Reference"], "openmm.plugin_failures": ["libOpenMMCUDA.so: x"]},
             "no-cuda-platform",
             ["libOpenMMCUDA.so: x", "openmm[cuda13]"],
@@ -91,8 +91,8 @@ def test_healthy_machines():
         ("no-gpu", {"incumbent": ["/x/openmmtorch.py"]}, "incumbent", ["/x/openmmtorch.py"]),
         ("no-gpu", {"build.library_failure": "Rebuild it"}, "library", ["Rebuild it"]),
         ("no-gpu", {"torch.failure": "No module"}, "no-torch", ["No module", "torch==2.11.0"]),
-        ("h100", cuda_failed("Context", "it broke"), "trial-failed", ["'Context'", "it broke"]),
-        ("h100", cuda_failed(trial.WITHOUT_MODEL, "busy"), "platform-unusable", ["busy"]),
+        ("h200", cuda_failed("Context", "it broke"), "trial-failed", ["'Context'", "it broke"]),
+        ("h200", cuda_failed(trial.WITHOUT_MODEL, "busy"), "platform-unusable", ["busy"]),
     ],
 )
 def test_each_problem_names_cause_and_remedy(machine, changes, name, words):
@@ -104,10 +104,10 @@ def test_each_problem_names_cause_and_remedy(machine, changes, name, words):
 @pytest.mark.parametrize(
     ("machine", "changes", "names"),
     [
-        ("h100", {"torch.version": "2.12.0+cu130"}, ["other-torch"]),
-        ("h100", {"nvidia.nvrtc": "13.99"}, ["toolkit-too-new"]),  # and yet the model ran
-        ("h100", {"trials.3.status.0.sharedCudaContext": False}, ["separate-contexts"]),
-        ("h100", {"nvidia.failure": "CUDA_ERROR_NO_DEVICE", "nvidia.gpus": []}, ["no-gpu"]),
+        ("h200", {"torch.version": "2.12.0+cu130"}, ["other-torch"]),
+        ("h200", {"nvidia.nvrtc": "13.99"}, ["toolkit-too-new"]),  # and yet the model ran
+        ("h200", {"trials.2.status.0.sharedCudaContext": False}, ["separate-contexts"]),
+        ("h200", {"nvidia.failure": "CUDA_ERROR_NO_DEVICE", "nvidia.gpus": []}, ["no-gpu"]),
         ("no-gpu", {"torch.cuda": None, "torch.architectures": []}, ["no-gpu"]),
         ("no-gpu", {"build.not_built": {"OpenCL": "no headers"}}, ["no-gpu", "plugin-not-built"]),
         (
@@ -136,15 +136,15 @@ def test_what_is_only_a_note(machine, changes, names):
 )
 def test_which_code_runs_on_which_gpu(architecture, capability, runs):
     changes = {"torch.architectures": [architecture], "nvidia.gpus.0.capability": capability}
-    assert list(problems(recorded("h100", changes))) == ([] if runs else ["no-code-for-gpu"])
+    assert list(problems(recorded("h200", changes))) == ([] if runs else ["no-code-for-gpu"])
 
 
 def test_a_problem_is_printed_and_sets_the_exit_status(monkeypatch, capsys):
-    facts = recorded("h100", {"nvidia.gpus.0.capability": "7.0"})
+    facts = recorded("h200", {"nvidia.gpus.0.capability": "7.0"})
     monkeypatch.setattr(gathering, "gather", lambda platforms: facts)
     assert main(["doctor"]) == 1
     text = capsys.readouterr().out
-    for part in ("2.11.0+cu130", "H100", "first evaluation", "Problem (no-code-for-gpu)", "Remedy"):
+    for part in ("2.11.0+cu130", "H200", "first evaluation", "Problem (no-code-for-gpu)", "Remedy"):
         assert part in text
 
 

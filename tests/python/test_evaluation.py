@@ -97,7 +97,7 @@ def gas(force, molecules=150):
         repulsion.addException(atom, atom + 1, 0, 1, 0)
     force.setForceGroup(1)
     centres = np.random.default_rng(1).uniform(-6, 9, (molecules, 1, 3))
-    positions = (centres + [[0, 0, 0], [0.1, 0, 0]]).reshape(-1, 3)
+    positions = (centres + np.array([[0, 0, 0], [0.1, 0, 0]])).reshape(-1, 3)
     return make_system(force, bonds, repulsion, atoms=2 * molecules), positions
 
 

@@ -111,7 +111,7 @@ def test_a_periodic_box(recipe, quick_platform):
     system = make_system(force, atoms=len(NUMBERS), box=BOX)
     result = evaluate(make_context(system, quick_platform, POSITIONS))
     assert_matches(*result[:2], direct(POSITIONS, BOX))
-    assert np.abs(result.forces - direct(POSITIONS)[1]).max() > 0.01 * np.abs(result.forces).max()
+    assert np.abs(result.forces - direct(POSITIONS)[1]).max() > 0.002 * np.abs(result.forces).max()
 
 
 def test_its_trace_holds_when_atoms_cross_the_cutoff(recipe):

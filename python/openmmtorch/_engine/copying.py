@@ -44,7 +44,7 @@ def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.Func
     return twin
 
 
-def _recompiled(function: Any, copies: dict[int, Any]) -> types.FunctionType:
+def _recompiled(function: Any, copies: dict[int, Any]) -> Any:
     """As _rebound(), for `module.compile()` and `module.forward = torch.compile(...)`."""
     inner = function._torchdynamo_orig_callable
     owner = copies.get(id(getattr(inner, "__self__", None)))

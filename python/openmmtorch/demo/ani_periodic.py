@@ -17,8 +17,8 @@ CUTOFF = 0.52  # nm
 
 # Room for neighbours: in all within the cutoff, and by element within the angular terms' 0.35 nm.
 # Liquid water averages 58 of the first, and 11 hydrogens and 6 oxygens.
-WIDTH = 96
-ANGULAR_WIDTHS = {"H": 24, "C": 12, "N": 8, "O": 12}
+WIDTH = 128
+ANGULAR_WIDTHS = {"H": 32, "C": 16, "N": 8, "O": 16}
 
 
 class SharedLayer(torch.nn.Module):

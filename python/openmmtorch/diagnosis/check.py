@@ -94,13 +94,11 @@ def _forces(report: dict[str, Any]) -> list[str]:
             f"of the largest force ({found['largest_force']:.4g} kJ/mol/nm)."
         )
         if not found["agree"] and report["stateful"]:
-            text += (
-                "\nThe model changes its state on each call, which spoils the differences."
-            )
+            text += "\nThe model changes its state on each call, which spoils the differences."
         elif not found["agree"]:
             text += (
-                "\nLook for detach(), no_grad() or item() on the way to the energy, returned forces "
-                "of the wrong sign or unit, or a float32 energy with a large constant in it."
+                "\nLook for detach(), no_grad() or item() on the way to the energy, returned "
+                "forces of the wrong sign or unit, or a float32 energy with a large constant in it."
             )
     return ["Forces against finite differences", *paragraph(text)]
 

@@ -93,7 +93,8 @@ def _places(node: Any) -> list[str]:
 def _in_original(model: Loaded, blocker: Blocker) -> Blocker:
     """A running TorchScript model reports lines of the saved code, which the user never saw."""
     if contents.is_script_module(model.holder):
-        for places in map(_places, script.nodes(model.holder)):
+        for node in script.nodes(model.holder):
+            places = _places(node) if node.kind() != "prim::Constant" else []  # lines share those
             if places and places[-1].startswith(f"{blocker.source} "):
                 return replace(blocker, source=places[0])
     return blocker
