@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 
-from ..plan import Scope, Table
+from ..plan import OURS, Scope, Table, case
 from .stepping import IN_WATER, VACUUM, step, step_row
 
 
@@ -41,10 +41,15 @@ def neighbors(scope: Scope) -> Iterator[Table]:
     costs = []
     for atoms in sizes:
         # Neither model does any work with the list, so the difference is the list's.
-        without, listed = (step(scope, f"water {atoms}", model) for model in ("idle", "listening"))
+        system = f"water {atoms}"
+        without, listed = (step(scope, system, model) for model in ("idle", "listening"))
         table.row(f"{atoms:,} atoms: step with no list", without)
         table.row(f"{atoms:,} atoms: step with the list", listed)
-        costs.append(table.row(f"{atoms:,} atoms: the list", listed, without, combine=operator.sub))
+        label = f"{atoms:,} atoms: the list alone"
+        if scope.gpu:  # where it hides behind the other forces
+            costs.append(table.row(label, case("search.kernel", OURS, system, system=system)))
+        else:
+            costs.append(table.row(label, listed, without, combine=operator.sub))
     table.target("at 3,000 atoms", costs[0], combine=float, unit="µs", at_most=scope.gpu_bound(15))
     for index in range(1, len(sizes)):
         table.target(

@@ -131,11 +131,10 @@ private:
         });
     }
 
-    // Contexts that share a CUDA context would otherwise take turns on its default stream. Inner
-    // Contexts stay on that, which keeps them in order with this one.
+    // Inner Contexts stay on the default stream, which keeps them in order with this one.
     void takeOwnStream() {
         if (gpu.getCurrentStream() != nullptr || root != &gpu || !isOnOneDevice() ||
-            !session().report.shared_context || getenv("OMT_NO_OWN_STREAM"))
+            !session().report.shared_context || !omt_default_stream_is_contended(&gpu))
             return;
         omt_error error;
         check(omt_stream_borrow(OMT_OPENMM_STREAM, &ownStream, &error), error);
@@ -144,8 +143,7 @@ private:
     }
 
     void start() {
-        if (session().report.evaluations == 0)
-            takeOwnStream();
+        takeOwnStream();
         const omt_cuda_frame frame{request(),
                                    conditions(),
                                    order(),

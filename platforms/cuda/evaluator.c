@@ -289,7 +289,7 @@ static omt_status capture(omt_evaluator *evaluator, omt_error *error) {
     evaluator->answered = false;
     omt_capture_lock();
     const omt_status status = omt_graph_capture(&evaluator->graph, session, &gatherer, error);
-    if (status == OMT_OK && !getenv("OMT_NO_FUSE"))
+    if (status == OMT_OK)
         omt_fused_create(&evaluator->fused, evaluator->graph.recording, &evaluator->exchange,
                          &evaluator->frame);
     omt_capture_unlock();

@@ -12,7 +12,7 @@ typedef struct {
     CUgraph recording;
     CUgraphExec executable;
     CUgraphNode gather;
-    CUgraphNode scatter; /* NULL where other forces run beside the model, and must be joined first */
+    CUgraphNode scatter; /* NULL where other forces run beside the model */
     omt_gather_arguments gathered;
     omt_scatter_arguments scattered;
 } omt_fused;

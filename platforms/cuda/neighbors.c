@@ -173,12 +173,7 @@ static omt_status enqueue(omt_cuda_neighbors *search, bool stale, omt_error *err
     job->stale = stale || !sound || job->launch % LAUNCHES_BETWEEN_BUILDS == 0;
     void *arguments[] = {job};
     const unsigned blocks = (unsigned)search->blocks;
-#ifdef OMT_TUNE_PLAIN
-    const bool plain = true;
-#else
-    const bool plain = blocks == 1;
-#endif
-    const CUresult result = plain
+    const CUresult result = blocks == 1
                                 ? cuLaunchKernel(search->kernel, blocks, 1, 1, OMT_BLOCK, 1, 1, 0,
                                                  search->stream, arguments, NULL)
                                 : cuLaunchCooperativeKernel(search->kernel, blocks, 1, 1, OMT_BLOCK,

@@ -14,9 +14,9 @@ omt_status omt_cuda_neighbors_create(const omt_neighbor_spec *spec,
                                      omt_error *error);
 void omt_cuda_neighbors_free(omt_cuda_neighbors *search); /* accepts NULL; the stream is idle */
 
-/* Queues an update and returns at once. `positions` is float64 [atoms, 3] in nm on the device; `box`
- * is [3, 3] in nm on the host. Whatever is queued next finds a list that is safe to read, with every
- * index in range, even if it has overflowed. */
+/* Queues an update and returns at once. `positions` is float64 [atoms, 3] in nm on the device;
+ * `box` is [3, 3] in nm on the host. Whatever is queued next finds a list that is safe to read,
+ * with every index in range, even if it has overflowed. */
 omt_status omt_cuda_neighbors_launch(omt_cuda_neighbors *search, CUdeviceptr positions,
                                      const double *box, CUstream stream, omt_error *error);
 

@@ -1,7 +1,7 @@
 #include "platforms/cuda/streams.h"
 
 #include <pthread.h>
-#include <stdbool.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct entry {
@@ -23,7 +23,8 @@ static CUresult create(omt_stream_use use, CUstream *stream) {
     int lowest = 0;
     int highest = 0;
     cuCtxGetStreamPriorityRange(&lowest, &highest);
-    return cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, highest);
+    return cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING,
+                                      getenv("OMT_NO_PRIO") ? lowest : highest);
 }
 
 static omt_status borrow(omt_stream_use use, CUstream *stream, omt_error *error) {
@@ -61,6 +62,17 @@ void omt_stream_return(CUstream stream) {
         if (each->stream == stream)
             each->borrowed = false;
     pthread_mutex_unlock(&entries_lock);
+}
+
+bool omt_default_stream_is_contended(const void *user) {
+    static _Thread_local char this_thread;
+    static const void *_Atomic last_thread;
+    static const void *_Atomic last_user;
+    static atomic_bool contended;
+    const void *thread = atomic_exchange(&last_thread, &this_thread);
+    if (atomic_exchange(&last_user, user) != user && thread && thread != &this_thread)
+        contended = true;
+    return contended;
 }
 
 void omt_capture_lock(void) {

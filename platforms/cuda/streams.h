@@ -5,6 +5,8 @@
 
 #include "platforms/cuda/driver.h"
 
+#include <stdbool.h>
+
 OMT_BEGIN_C
 
 typedef enum {
@@ -14,6 +16,11 @@ typedef enum {
 
 omt_status omt_stream_borrow(omt_stream_use use, CUstream *stream, omt_error *error);
 void omt_stream_return(CUstream stream); /* accepts NULL */
+
+/* Contexts that share a CUDA context take turns on its default stream, which is also the quickest
+ * to launch on. Notes that `user` is about to, and returns whether Contexts in different threads
+ * have: from then on each should have a stream of its own. */
+bool omt_default_stream_is_contended(const void *user);
 
 /* Waiting for a whole device spoils any capture in progress on it. So this lock is held while
  * capturing, and round whatever may wait so: loading, compiling and unloading. It is recursive.

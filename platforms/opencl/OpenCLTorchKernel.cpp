@@ -18,7 +18,7 @@ public:
 
     ~OpenCLTorchKernel() override {
         try {
-            gpu.getQueue().finish(); // PoCL unloads a kernel's code even while it is queued
+            gpu.getQueue().finish();       // PoCL unloads a kernel's code even while it is queued
         } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the device has failed
         }
         omt_slots_free(&slots);

@@ -10,12 +10,9 @@
 #define OMT_ON_DEVICE(type) unsigned long long
 #endif
 
-#ifndef OMT_TUNE_WARPS
-#define OMT_TUNE_WARPS 8
-#endif
 enum {
     OMT_WARP = 32,
-    OMT_BLOCK_WARPS = OMT_TUNE_WARPS,
+    OMT_BLOCK_WARPS = 8,
     OMT_BLOCK = OMT_BLOCK_WARPS * OMT_WARP,
 };
 

@@ -29,7 +29,7 @@ def directory() -> Path:
 def key(*parts: str) -> str:
     """Covers this package's own source too, since that decides what is built."""
     digest = hashlib.sha256("\n".join(parts).encode())
-    for name in ("inductor.py", "replay.py", "rewrites.py"):
+    for name in ("inductor.py", "replay.py", "rewrites.py", "timing.py"):
         digest.update(Path(__file__).with_name(name).read_bytes())
     return digest.hexdigest()[:32]
 

@@ -16,6 +16,7 @@ from openmmtorch._engine.errors import summary
 
 from .errors import CompileError
 from .replay import Replay
+from .timing import warm_timings
 from .tracing import Trace
 
 OPTIONS: dict[str, Any] = {
@@ -63,7 +64,7 @@ def build(trace: Trace, path: Path, *, owns: bool) -> None:
     length = torch.export.Dim("pairs", min=2)
     axes = trace.free_axes()
     shapes = tuple({axes[i]: length} if i in axes else None for i in range(len(arguments)))
-    with _one_build_at_a_time, _quiet():
+    with _one_build_at_a_time, _quiet(), warm_timings():
         from torch._inductor import aot_compile
         from torch.export.pt2_archive._package import package_pt2
 
