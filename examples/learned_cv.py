@@ -105,7 +105,7 @@ variable = train(torch.tensor(frames).float(), torch.tensor(labels).float())
 
 # The force's "energy" is the variable. Metadynamics puts it inside a CustomCVForce.
 system = classical_system()
-bias = app.BiasVariable(TorchForce(torch.jit.script(variable)), -REACH, REACH, 0.1)
+bias = app.BiasVariable(TorchForce(variable, {"useCUDAGraphs": True}), -REACH, REACH, 0.1)
 metadynamics = app.Metadynamics(system, [bias], 300 * unit.kelvin, 15, 2.0, INTERVAL)
 simulation = start(system, frames[0], options.platform)
 simulation.context.setVelocitiesToTemperature(300)

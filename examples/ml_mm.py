@@ -9,7 +9,6 @@ import itertools
 import sys
 
 import openmm
-import torch
 from openmm import app, unit
 
 import openmmtorch
@@ -50,8 +49,8 @@ def create_system(compiled):
     atoms = [atom.index for atom in solute]
     remove_internal_terms(system, atoms)
 
-    model = torch.jit.script(ANI1x([atom.element.symbol for atom in solute]))
-    force = openmmtorch.TorchForce(model, {"compile": compiled})
+    model = ANI1x([atom.element.symbol for atom in solute])
+    force = openmmtorch.TorchForce(model, {"useCUDAGraphs": True, "compile": compiled})
     force.setParticles(atoms)
     system.addForce(force)
     system.addForce(openmm.MonteCarloBarostat(1 * unit.bar, 300 * unit.kelvin))

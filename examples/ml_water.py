@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import openmm
-import torch
 from matplotlib.figure import Figure
 from openmm import app, unit
 
@@ -58,8 +57,8 @@ options = parser.parse_args()
 
 positions, edge = water_box(options.molecules)
 topology = water_topology(options.molecules, edge)
-model = torch.jit.script(PeriodicANI1x("OHH" * options.molecules))
-force = openmmtorch.TorchForce(model, {"compile": options.compile})
+model = PeriodicANI1x("OHH" * options.molecules)
+force = openmmtorch.TorchForce(model, {"useCUDAGraphs": True, "compile": options.compile})
 force.setUsesPeriodicBoundaryConditions(True)
 force.setNeighborCutoff(CUTOFF)
 system = bare_system(topology)

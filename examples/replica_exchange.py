@@ -32,7 +32,7 @@ class Stiffness(states.GlobalParameterState):
 
 
 def create_states():
-    force = TorchForce(torch.jit.script(Well()))
+    force = TorchForce(Well(), {"useCUDAGraphs": True})
     force.addGlobalParameter("k", 1.0)
     system = openmm.System()
     for _ in range(ATOMS):

@@ -19,7 +19,7 @@ folder = parser.parse_args().output
 
 topology, positions = alanine_dipeptide()
 system = bare_system(topology)
-system.addForce(TorchForce(torch.jit.script(ANI1x(SYMBOLS))))
+system.addForce(TorchForce(torch.export.export(ANI1x(SYMBOLS), (torch.tensor(positions),))))
 
 platform = openmm.Platform.getPlatform("Reference")
 context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)

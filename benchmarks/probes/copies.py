@@ -9,6 +9,7 @@ from openmm import XmlSerializer
 from torch import Tensor
 
 import openmmtorch
+from openmmtorch import _torchscript as jit
 
 from ..plan import Measurement, Result
 from .meters import MB, peak_extra, resident, scratch_folder, seconds_per_call
@@ -29,7 +30,7 @@ class Heavy(torch.nn.Module):
 def system(megabytes: int, built_in: bool) -> Measurement:
     """The built-in force carries a string as long as the model's hexadecimal form."""
     path = scratch_folder() / "model.pt"
-    torch.jit.script(Heavy(megabytes)).save(str(path))
+    jit.script(Heavy(megabytes)).save(str(path))
     if built_in:
         force = openmm.CustomBondForce("0")
         force.setName(path.read_bytes().hex())

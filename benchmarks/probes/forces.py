@@ -8,6 +8,7 @@ from openmm import unit
 from torch import Tensor
 
 import openmmtorch
+from openmmtorch import _torchscript as jit
 
 from .models import PARAMETER, FirstAtoms, Model
 
@@ -38,7 +39,7 @@ def couple(model: Model, how: str, platform: str, subset: list[int]) -> openmm.F
     if subset and "incumbent" in how:
         module, subset = FirstAtoms(module, len(subset)), []
     if "module" not in how:
-        module = torch.jit.script(module)
+        module = jit.script(module)
     force = openmmtorch.TorchForce(module, properties)
     force.setUsesPeriodicBoundaryConditions(model.periodic)
     force.setOutputsForces(model.outputs_forces)

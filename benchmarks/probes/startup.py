@@ -13,14 +13,14 @@ from .meters import scratch_folder
 
 def stages(platform: str, compiled: bool) -> Measurement:
     """A first process fills the caches, which start empty, and a second is measured."""
-    import torch
 
+    from openmmtorch import _torchscript as jit
     from openmmtorch.demo.ani import ANI1x
     from openmmtorch.demo.molecule import SYMBOLS
 
     folder = scratch_folder()
     model = str(folder / "model.pt")
-    torch.jit.script(ANI1x(SYMBOLS)).save(model)
+    jit.script(ANI1x(SYMBOLS)).save(model)
     caches = ("OPENMMTORCH_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     environment = os.environ | {name: str(folder / name) for name in caches}
 

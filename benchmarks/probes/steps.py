@@ -8,6 +8,7 @@ import torch
 from openmm import unit
 
 import openmmtorch
+from openmmtorch import _torchscript as jit
 from openmmtorch.demo.molecule import SYMBOLS, alanine_dipeptide
 
 from ..plan import Measurement, Result
@@ -90,7 +91,7 @@ def bare_model(platform: str, model: str, scripted: bool) -> Measurement:
     device = device_of(platform)
     module = models.build(model, SYMBOLS).module.to(device)
     if scripted:
-        module = torch.jit.script(module)
+        module = jit.script(module)
     dtype = torch.float32 if device == "cuda" else torch.float64
     positions = torch.tensor(alanine_dipeptide()[1], dtype=dtype, device=device, requires_grad=True)
     evaluate = _warmed_up(lambda: energy_and_gradient(module, positions), device)

@@ -7,7 +7,7 @@ from typing import Any
 import openmm
 
 from . import _openmmtorch as native
-from . import _values
+from . import _torchscript, _values
 
 
 def is_file(source: object) -> bool:
@@ -26,7 +26,7 @@ def model_of(source: Any) -> int:
         for name in ("ScriptModule", "ScriptFunction")
     )
     if isinstance(source, scripted):
-        return _saved(torch.jit.save, source)
+        return _saved(_torchscript.save, source)
     if isinstance(source, torch.export.ExportedProgram):
         return _saved(torch.export.save, source)
     if isinstance(source, type):

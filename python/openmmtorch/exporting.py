@@ -17,6 +17,7 @@ from ._compile.replay import buffer_name
 from ._compile.tape import same_memory
 from ._compile.tracing import Trace, plain_modes, trace
 from ._engine import contents, copying
+from ._engine.forms import script
 
 
 def export(
@@ -201,7 +202,7 @@ def _read(path: Path, device: torch.device) -> Any:
     if any(name.endswith("/models/model.json") for name in names):
         return torch.export.load(path)
     if any(name.endswith("/constants.pkl") for name in names):
-        return torch.jit.load(path, map_location=device)
+        return script.read(path.read_bytes(), device)
     raise OpenMMException(f"'{path}' was not written by torch.jit.save or torch.export.save.")
 
 

@@ -3,6 +3,7 @@
 import sys
 
 import torch
+from torch.jit._script import script  # PyTorch 2.16 has it only here
 
 
 class Wells(torch.nn.Module):
@@ -17,4 +18,4 @@ class Wells(torch.nn.Module):
         return {"energy": k * (self.stiffness * squares).sum(), "squares": squares}
 
 
-torch.jit.script(Wells()).save(sys.argv[1])
+script(Wells()).save(sys.argv[1])

@@ -13,6 +13,7 @@ import openmm
 import torch
 
 import openmmtorch
+from openmmtorch import _torchscript as jit
 
 POSITIONS = np.array([[1.0, 2.0, 3.0], [0.5, 0.0, -1.0]])
 
@@ -52,8 +53,8 @@ def main(engine, checkout):
     print(f"OpenMM {openmm.__version__}, PyTorch {torch.__version__}")
     check(Well(), "python")
     check(torch.export.export(Well(), (torch.tensor(POSITIONS),)), "python")
-    if hasattr(torch.jit, "script"):
-        torch.jit.script(Well()).save("well.pt")
+    if jit.available():
+        jit.script(Well()).save("well.pt")
         check("well.pt", engine)
     subprocess.run([sys.executable, "-c", WITH_OPENMM_ALONE], check=True)
 

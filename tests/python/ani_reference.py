@@ -5,12 +5,14 @@ import warnings
 
 import torch
 
+from helpers import skip_without_torch_jit
 from openmmtorch.demo.ani_weights import resources
 
 
 @functools.cache
 def torchani_parts(members=(0,)):
     """(constants, AEV computer, networks, energy shifter), read with no download."""
+    skip_without_torch_jit()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import torchani

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from helpers import ATOMS, BOX, make_positions
+from openmmtorch import _torchscript as jit
 
 
 class Wells(torch.nn.Module):
@@ -50,5 +51,5 @@ FORMS = {
     "method": lambda module, inputs: module.forward,
     "torch.compile": lambda module, inputs: torch.compile(module, backend="aot_eager"),
     "exported": torch.export.export,
-    "script": lambda module, inputs: torch.jit.script(module),
+    "script": lambda module, inputs: jit.script(module),
 }

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 import openmm
+import pytest
 import torch
 
 import openmmtorch
+from openmmtorch import _torchscript as jit
 
 ROOT = Path(__file__).parents[2]
 ATOMS = 5
@@ -90,10 +92,15 @@ def script(arguments, *lines, **buffers):
     return Scripted()
 
 
+def skip_without_torch_jit():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("the makers' package needs torch.jit.script, which this PyTorch lacks")
+
+
 def saved(module):
     """A TorchScript module's file, as bytes."""
     stream = io.BytesIO()
-    torch.jit.save(module, stream)
+    jit.save(module, stream)
     return stream.getvalue()
 
 

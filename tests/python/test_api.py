@@ -13,6 +13,7 @@ from openmm import OpenMMException, XmlSerializer, unit
 import openmmtorch
 from helpers import evaluate, make_context, make_force, saved, script
 from openmmtorch import PythonTorchForce, TorchForce
+from openmmtorch import _torchscript as jit
 
 
 class Well(torch.nn.Module):
@@ -47,10 +48,10 @@ def force():
 
 
 SOURCES = {
-    "path": lambda folder: written(folder / "é <&>.pt", saved(torch.jit.script(Well()))),
-    "script_module": lambda folder: torch.jit.script(Well()),
-    "script_function": lambda folder: torch.jit.script(well),
-    "traced": lambda folder: torch.jit.trace(Well(), torch.ones(5, 3)),
+    "path": lambda folder: written(folder / "é <&>.pt", saved(jit.script(Well()))),
+    "script_module": lambda folder: jit.script(Well()),
+    "script_function": lambda folder: jit.script(well),
+    "traced": lambda folder: jit.trace(Well(), torch.ones(5, 3)),
     "exported": lambda folder: exported_well(),
     "module": lambda folder: Well(),
     "function": lambda folder: well,
@@ -69,7 +70,7 @@ def test_each_source_runs_and_gives_the_same_xml_every_time(kind, tmp_path):
 
 
 def test_running_a_script_module_does_not_change_its_xml():
-    module = torch.jit.script(Well())
+    module = jit.script(Well())
     before = XmlSerializer.serialize(TorchForce(module))
     for _ in range(4):
         module(torch.ones(5, 3, requires_grad=True)).backward()
@@ -77,7 +78,7 @@ def test_running_a_script_module_does_not_change_its_xml():
 
 
 def test_a_script_module_is_taken_as_it_was():
-    module = torch.jit.script(Well())
+    module = jit.script(Well())
     force = TorchForce(module)
     module.k.fill_(9)
     force.getModule().k.fill_(7)
@@ -102,7 +103,7 @@ def test_a_module_that_cannot_be_saved_is_refused():
             return self.energy(x)
 
     with pytest.raises(OpenMMException, match="cannot save the model"):
-        TorchForce(torch.jit.script(CallsPython()))
+        TorchForce(jit.script(CallsPython()))
 
 
 @pytest.mark.parametrize(
@@ -224,7 +225,7 @@ def test_a_buffer_takes_any_array(values):
     [([[1], [2, 3]], "regular"), ("ab", "real"), (1j, "real"), (np.ones((1,) * 9), "dimensions")],
 )
 def test_a_buffer_refuses_what_is_no_array(values, words):
-    force = TorchForce(torch.jit.script(Well()))
+    force = TorchForce(jit.script(Well()))
     context = make_context(force)
     with pytest.raises(OpenMMException, match=words):
         force.setBufferInContext(context, "k", values)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from forms import Wells, example
+from openmmtorch import _torchscript as jit
 from openmmtorch.__main__ import main
 from openmmtorch.diagnosis import measuring
 
@@ -81,7 +82,7 @@ def check(capsys, monkeypatch, quick_platform):
 
 def stored(form, module, inputs, folder):
     if form == "script":
-        torch.jit.script(module).save(folder / "model.pt")
+        jit.script(module).save(folder / "model.pt")
         return folder / "model.pt"
     if form == "exported":
         torch.export.save(torch.export.export(module, inputs), folder / "model.pt2")

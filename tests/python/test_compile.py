@@ -12,6 +12,7 @@ import torch
 import openmmtorch
 from compile_models import CUTOFF, Rich, expected, rich_force
 from helpers import evaluate, make_context, make_force, make_positions, make_system, script
+from openmmtorch import _torchscript as jit
 from openmmtorch._compile import cache
 
 COMPILE = {"compile": "true"}
@@ -33,7 +34,7 @@ def check(platform, context, model, k):
 @pytest.fixture
 def running(quick_platform):
     model = Rich()
-    force = rich_force(torch.jit.script(model), COMPILE)
+    force = rich_force(jit.script(model), COMPILE)
     context = make_context(force, quick_platform)
     evaluate(context)
     return quick_platform, model, force, context

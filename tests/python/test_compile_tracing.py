@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from helpers import script
+from openmmtorch import _torchscript as jit
 from openmmtorch._compile import CompileError, checking, compile_model, rewrites
 from openmmtorch._compile.compiled import WithGradients
 from openmmtorch._compile.replay import Replay
@@ -101,7 +102,7 @@ FAITHFUL = {
     "own gradient": lambda: own_gradient,
     "temporaries": lambda: writes_to_temporaries,
     "fixed buffer": ByElement,
-    "scripted fixed buffer": lambda: torch.jit.script(ByElement()),
+    "scripted fixed buffer": lambda: jit.script(ByElement()),
     "cache": Cached,
     "torch.compile": lambda: torch.compile(lambda x, k: (k * x.sin()).sum(), backend="eager"),
     "script tensor": lambda: script(
@@ -265,7 +266,7 @@ def test_a_refusal_names_the_line(source, cause, scripted):
     (line,) = (start + i for i, text in enumerate(lines) if "# here" in text)
     model = source() if inspect.isclass(source) else source
     with pytest.raises(CompileError, match=cause) as refusal:
-        compile_model(torch.jit.script(model) if scripted else model, inputs(), [0])
+        compile_model(jit.script(model) if scripted else model, inputs(), [0])
     assert f'File "{__file__}", line {line}: ' in str(refusal.value)
     assert len(str(refusal.value).splitlines()) == 3
 

@@ -9,6 +9,7 @@ import torch
 from openmm import app
 
 from ani_reference import torchani_energy_and_forces
+from openmmtorch import _torchscript as jit
 from openmmtorch.demo import ani_weights
 from openmmtorch.demo.ani import ANI1x
 from openmmtorch.demo.ani_periodic import CUTOFF, PeriodicANI1x
@@ -52,7 +53,7 @@ def padded_list(positions, box):
 @pytest.mark.parametrize("members", [(0,), (2, 7)])
 def test_molecule_matches_torchani(members, dtype):
     positions = shaken_peptide()
-    model = torch.jit.script(ANI1x(SYMBOLS, members, dtype))
+    model = jit.script(ANI1x(SYMBOLS, members, dtype))
     expected = torchani_energy_and_forces(SYMBOLS, positions, members=members)
     assert_agrees(evaluate(model, positions), expected, dtype)
 
@@ -70,7 +71,7 @@ def test_molecule_without_some_elements_matches_torchani(elements):
 def test_periodic_water_matches_torchani(molecules, dtype):
     positions, edge = water_box(molecules)
     box, symbols = edge * torch.eye(3).double(), "OHH" * molecules
-    model = torch.jit.script(PeriodicANI1x(symbols, dtype=dtype))
+    model = jit.script(PeriodicANI1x(symbols, dtype=dtype))
     actual = evaluate(model, positions, *padded_list(positions, box))
     assert_agrees(actual, torchani_energy_and_forces(symbols, positions, box), dtype)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from openmmtorch import _torchscript as jit
 from openmmtorch._engine.state import Saved
 from openmmtorch._engine.watching import Watch
 
@@ -65,7 +66,7 @@ class Remembering(torch.nn.Module):
 
 
 def test_a_torchscript_list_is_seen_and_undone():
-    module = torch.jit.script(Remembering())
+    module = jit.script(Remembering())
     saved = Saved(module)
     assert saved.host_change() == ""
     for _ in range(2):

@@ -20,6 +20,7 @@ from helpers import (
     saved,
     script,
 )
+from openmmtorch import _torchscript as jit
 
 X = make_positions()
 
@@ -54,7 +55,7 @@ class Holder:
 class WithScript(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.inner = torch.jit.script(Well())
+        self.inner = jit.script(Well())
 
     def forward(self, x):
         return self.inner(x)
@@ -263,15 +264,15 @@ def test_an_operator_library_that_does_not_load(tmp_path):
 def test_torchscript_on_a_pytorch_without_it(monkeypatch):
     force = make_force(script("x", "(x * x).sum()"))
     monkeypatch.setenv("OPENMMTORCH_ENGINE", "python")
-    for name in ("load", "RecursiveScriptModule"):
-        monkeypatch.delattr(torch.jit, name)
+    monkeypatch.delattr(torch.jit._serialization, "load")
+    monkeypatch.delattr(torch.jit, "RecursiveScriptModule")
     with pytest.raises(openmm.OpenMMException, match="no longer has"):
         make_context(force)
     np.testing.assert_allclose(forces_of(make_force(Well())), -2 * X)
 
 
 def test_a_missing_operator_is_named(tmp_path):
-    (tmp_path / "model.pt").write_bytes(saved(torch.jit.script(WithOperator())))
+    (tmp_path / "model.pt").write_bytes(saved(jit.script(WithOperator())))
     torch.export.save(torch.export.export(WithOperator(), example()), tmp_path / "model.pt2")
     source = """
 import openmm, openmmtorch

@@ -10,7 +10,7 @@ import torch
 
 import openmmtorch
 from examples.recipes.pairs import AllPairs, Periodic
-from helpers import evaluate, make_context, make_force, make_system
+from helpers import evaluate, make_context, make_force, make_system, skip_without_torch_jit
 from openmmtorch._compile.compiled import WithGradients
 from openmmtorch._compile.replay import Replay
 from openmmtorch._compile.tracing import plain_modes, trace
@@ -87,6 +87,7 @@ def tensornet():
 @pytest.fixture(scope="module", params=[ani, mace, tensornet])
 def recipe(request):
     """The potential on a neighbour list, the model for a molecule, and the makers' results."""
+    skip_without_torch_jit()
     return request.param()
 
 

@@ -12,6 +12,7 @@ from openmm import app, unit
 import openmmtorch
 from exchange_state import Stiffness
 from helpers import REFERENCE, make_force, make_system, run_python, script
+from openmmtorch import _torchscript as jit
 
 from openmmtools import cache, mcmc, multistate, states  # isort: skip
 
@@ -132,12 +133,12 @@ sampler.extend(3)
 
 @pytest.mark.parametrize("origin", ["file", "scripted", "traced", "python"])
 def test_states_built_separately_share_one_context(origin, quick_platform, tmp_path):
-    source = torch.jit.script(Well())
+    source = jit.script(Well())
     if origin == "file":
         source.save(tmp_path / "well.pt")
         source = str(tmp_path / "well.pt")
     elif origin == "traced":
-        source = torch.jit.trace(Well(), (torch.ones(ATOMS, 3), torch.tensor(1.0)))
+        source = jit.trace(Well(), (torch.ones(ATOMS, 3), torch.tensor(1.0)))
     elif origin == "python":
         source = Well()
     contexts = context_cache(quick_platform)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from openmmtorch import _torchscript
 from openmmtorch._engine import contents
 
 from .errors import describe_script, refusal
@@ -19,6 +20,9 @@ def interpreted() -> Iterator[None]:
 
     Code that has run a few times keeps a plan with fused kernels, which the recorder cannot see.
     """
+    if not _torchscript.available():
+        yield
+        return
     functions: list[Any] = []
     for item in gc.get_objects():  # A model can reach a scripted function in any way at all.
         if type(item) is torch.jit.ScriptFunction:
@@ -41,6 +45,8 @@ def _forget_plans(functions: list[Any]) -> None:
 
 def find(model: object, kind: str, name: str | None = None) -> str | None:
     """Where a model's TorchScript has a node of this kind, or None if it has none."""
+    if not _torchscript.available():
+        return None
     for _, part, _ in contents.walk(model, shared=True):
         graph = getattr(part, "inlined_graph", None) if _has_script(part) else None
         for node in graph.findAllNodes(kind) if graph else ():

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from enum import IntEnum
 from types import FrameType
 
+from openmmtorch import _torchscript
+
 _MOST_FRAMES = 6
 _MOST_BYTES = 2400
 _SEPARATOR = os.sep
@@ -125,6 +127,8 @@ def report(error: BaseException) -> tuple[Status, str]:
     """The status and the message that core/ gets for an exception."""
     if isinstance(error, EngineError):
         return error.status, str(error)
+    if isinstance(error, _torchscript.MissingError):
+        return Status.UNAVAILABLE, str(error)
     if isinstance(error, KeyboardInterrupt):
         return Status.UNAVAILABLE, "Interrupted by the user (KeyboardInterrupt)."
     if name := missing_operator(error):

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from openmmtorch import _torchscript
 from openmmtorch._atoms import serializing_atoms
 from openmmtorch._engine import copying
 from openmmtorch._engine.errors import EngineError, summary, text_of
@@ -18,7 +19,8 @@ from openmmtorch._engine.protocol import Form, Settings
 
 
 def _load_script(data: bytes) -> Any:
-    return torch.jit.load(io.BytesIO(data), map_location="cpu")
+    """Stored pickles refer to this function by its name."""
+    return _torchscript.load(io.BytesIO(data), map_location="cpu")
 
 
 def _has_its_name(function: types.FunctionType) -> bool:
@@ -31,7 +33,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value).__name__ in ("RecursiveScriptModule", "TopLevelTracedModule"):
             stream = io.BytesIO()
-            torch.jit.save(value, stream)
+            _torchscript.save(value, stream)
             return _load_script, (stream.getvalue(),)
         if isinstance(value, types.FunctionType) and not _has_its_name(value):
             inner = vars(value).get("_torchdynamo_orig_callable")

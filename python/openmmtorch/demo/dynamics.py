@@ -1,7 +1,6 @@
 """The demo's simulation."""
 
 import openmm
-import torch
 from openmm import app
 
 from openmmtorch import TorchForce
@@ -16,10 +15,8 @@ def create_simulation(
 ) -> app.Simulation:
     """Alanine dipeptide in vacuum, with one member of ANI-1x as its only force."""
     topology, positions = alanine_dipeptide()
-    force = TorchForce(torch.jit.script(ANI1x(SYMBOLS)))
+    force = TorchForce(ANI1x(SYMBOLS), {"useCUDAGraphs": True, "compile": compiled})
     force.setName("ANI-1x")
-    if compiled:
-        force.setProperty("compile", "true")
     system = bare_system(topology)
     system.addForce(force)
     simulation = app.Simulation(topology, system, integrator, platform, mixed_precision(platform))

@@ -33,13 +33,15 @@ def _models() -> list[Any]:
     """One model of energy sum(x^2) for each engine."""
     import torch
 
+    from openmmtorch import _torchscript
+
     def well(positions: torch.Tensor) -> torch.Tensor:
         return (positions @ positions.t()).diagonal().sum()
 
-    if not hasattr(getattr(torch, "jit", None), "script"):
+    if not _torchscript.available():
         return [well]
     with warnings.catch_warnings(action="ignore"):
-        return [torch.jit.script(well), well]
+        return [_torchscript.script(well), well]
 
 
 def main(name: str) -> None:

@@ -9,23 +9,18 @@ from typing import Any
 
 import torch
 
+from openmmtorch import _torchscript
 from openmmtorch._engine import copying
-from openmmtorch._engine.errors import EngineError, Status, missing_operator, summary
+from openmmtorch._engine.errors import EngineError, missing_operator, summary
 from openmmtorch._engine.forms.loaded import Loaded, opaque_operator
 from openmmtorch._engine.protocol import Argument, Settings, Signature
 
 
 def read(data: bytes | memoryview, device: torch.device | None) -> Any:
-    if not hasattr(getattr(torch, "jit", None), "load"):
-        raise EngineError(
-            f"This model is TorchScript, which PyTorch {torch.__version__} no longer has. Pass the "
-            "Python module itself or a torch.export program, or install an older PyTorch.",
-            Status.UNAVAILABLE,
-        )
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*torch.jit.load")
-            return torch.jit.load(io.BytesIO(data), map_location=device)
+            return _torchscript.load(io.BytesIO(data), map_location=device)
     except RuntimeError as error:
         if missing_operator(error) or "out of memory" in str(error):
             raise
