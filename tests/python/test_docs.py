@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from helpers import ROOT, compile_program, run_python
+from helpers import ROOT, compile_program, run_python, skip_without_torch_jit
 
 FENCE = re.compile(r"^( *)```(\w+)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -38,6 +38,8 @@ def python_script(page):
     "page", [p for p in PAGES if any(blocks(p, "python", "c", "cpp"))], ids=lambda page: page.name
 )
 def test_the_samples_run(page, tmp_path, monkeypatch):
+    if page.name == "recipes.md":
+        skip_without_torch_jit()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))  # OpenMM crashes PoCL on a lone particle
     (tmp_path / "page.py").write_text(python_script(page))

@@ -27,7 +27,12 @@ OPTIONS: dict[str, Any] = {
     # With padded strides, PyTorch 2.11 can write a tensor in one layout and read it in another.
     "comprehensive_padding": False,
 }
-CUDA_OPTIONS: dict[str, Any] = {}
+CUDA_OPTIONS: dict[str, Any] = {
+    # Independent kernels share a launch.
+    "combo_kernels": True,
+    # A sum over a short axis becomes additions, which fuse, in place of a reduction.
+    "unroll_reductions_threshold": 12,
+}
 # Small or uniform buffers would be written into the kernels, where nothing can set them.
 _KEEP_BUFFERS = {"always_keep_tensor_constants": True, "joint_graph_constant_folding": False}
 
