@@ -24,7 +24,7 @@ static CUresult create(omt_stream_use use, CUstream *stream) {
     int highest = 0;
     cuCtxGetStreamPriorityRange(&lowest, &highest);
     return cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING,
-                                      getenv("OMT_NO_PRIO") ? lowest : highest);
+                                      highest);
 }
 
 static omt_status borrow(omt_stream_use use, CUstream *stream, omt_error *error) {

@@ -28,8 +28,6 @@ OPTIONS: dict[str, Any] = {
     "comprehensive_padding": False,
 }
 CUDA_OPTIONS: dict[str, Any] = {
-    # Independent kernels share a launch.
-    "combo_kernels": True,
     # A sum over a short axis becomes additions, which fuse, in place of a reduction.
     "unroll_reductions_threshold": 12,
 }
