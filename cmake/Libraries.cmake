@@ -1,8 +1,5 @@
 # The main library, which knows no PyTorch, and the LibTorch engine that it loads on first use.
 
-if(CUDA IN_LIST PLATFORMS)
-  set(OMT_WITH_TORCH_CUDA ON)
-endif()
 configure_file(cmake/config.h.in generated/core/config.h)
 
 # How the project's own sources are compiled.
@@ -22,7 +19,7 @@ target_include_directories(OpenMMTorch PUBLIC
 target_link_libraries(OpenMMTorch PUBLIC OpenMMTorch::OpenMM
                       PRIVATE $<BUILD_INTERFACE:omt_internal> ZLIB::ZLIB)
 target_compile_features(OpenMMTorch PUBLIC cxx_std_17)
-omt_install(OpenMMTorch lib)
+omt_install(OpenMMTorch lib ${TORCH_LIBRARY_DIR})
 
 omt_glob(sources engines/libtorch/*.cpp)
 add_library(OpenMMTorchEngine MODULE ${sources})
@@ -30,7 +27,7 @@ add_library(OpenMMTorchEngine MODULE ${sources})
 target_link_options(OpenMMTorchEngine PRIVATE LINKER:--no-as-needed)
 target_link_libraries(OpenMMTorchEngine PRIVATE OpenMMTorch omt_internal omt_torch
                       ${TORCH_LIBRARY_DIR}/libtorch.so)
-if(OMT_WITH_TORCH_CUDA)
+if(CUDA IN_LIST PLATFORMS)
   target_compile_definitions(OpenMMTorchEngine PRIVATE OMT_WITH_CUDA)
   target_include_directories(OpenMMTorchEngine SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
   target_link_libraries(OpenMMTorchEngine PRIVATE ${TORCH_LIBRARY_DIR}/libtorch_cuda.so

@@ -53,8 +53,9 @@ static omt_status find_version(char *version, omt_error *error) {
     const omt_python *python = installed;
     if (python)
         return python->import_torch(version, VERSION_SIZE, error);
-    char folder[PATH_MAX] = OMT_TORCH_LIBRARY_DIR;
-    void *loaded = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+    /* This library searches the same folders as the engine, and any libc10 is harmless to load. */
+    char folder[PATH_MAX] = "";
+    void *loaded = dlopen("libc10.so", RTLD_LAZY);
     if (loaded) {
         dlinfo(loaded, RTLD_DI_ORIGIN, folder);
         dlclose(loaded);
