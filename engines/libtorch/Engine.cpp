@@ -184,6 +184,8 @@ omt_signature signature(omt_live *live) {
 c10::IValue prepare(const omt_live &live, const omt_input &input, bool copy) {
     if (input.as_float)
         return input.value;
+    if (live.device.is_cpu()) // which is never captured
+        return copyOnHost(input.array).set_requires_grad(input.requires_grad);
     at::Tensor tensor = wrap(input.array, live.memory);
     if (copy)
         tensor = live.device == live.memory ? tensor.clone() : tensor.to(live.device);
@@ -224,7 +226,7 @@ omt_status differentiate(omt_live *live, const omt_gradients *wanted, omt_array 
             return;
         const bool allowUnused = true;
         const auto gradients =
-            torch::autograd::grad({energy}, inputs, {}, false, false, allowUnused);
+            torch::autograd::grad({energy}, inputs, {seedFor(energy)}, false, false, allowUnused);
         for (int i = 0; i < wanted->count; i++) {
             const at::Tensor &gradient = gradients[i];
             if (gradient.defined())

@@ -1,10 +1,12 @@
 #include "engines/libtorch/Tensors.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace omt {
 namespace {
@@ -53,6 +55,20 @@ at::Tensor wrap(const omt_array &array, c10::Device device) {
         .options(at::TensorOptions(TYPES.at(array.dtype)).device(device))
         .target_device(device)
         .make_tensor();
+}
+
+at::Tensor copyOnHost(const omt_array &array) {
+    at::Tensor tensor =
+        at::detail::empty_cpu(c10::IntArrayRef(array.shape, array.rank), TYPES.at(array.dtype));
+    std::memcpy(tensor.mutable_data_ptr(), array.data, omt_array_bytes(&array));
+    return tensor;
+}
+
+at::Tensor seedFor(const at::Tensor &energy) {
+    if (!energy.is_cpu() || energy.scalar_type() != at::kDouble || energy.dim() > 0)
+        return {};
+    double one = 1;
+    return copyOnHost({&one, OMT_FLOAT64, 0, {}});
 }
 
 at::Tensor normalize(const c10::IValue &value, c10::Device device) {

@@ -14,6 +14,11 @@ namespace omt {
 // A tensor on the array's own memory, which is on `device`.
 at::Tensor wrap(const omt_array &array, c10::Device device);
 
+// These two avoid the dispatcher, which is much of a small model's step on the CPU. seedFor() gives
+// the gradient of the energy by itself, or an undefined tensor for autograd to make it.
+at::Tensor copyOnHost(const omt_array &array);
+at::Tensor seedFor(const at::Tensor &energy);
+
 // The value as a contiguous tensor on `device`, of a dtype that an array can have.
 at::Tensor normalize(const c10::IValue &value, c10::Device device);
 

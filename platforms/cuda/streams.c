@@ -23,8 +23,7 @@ static CUresult create(omt_stream_use use, CUstream *stream) {
     int lowest = 0;
     int highest = 0;
     cuCtxGetStreamPriorityRange(&lowest, &highest);
-    return cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING,
-                                      highest);
+    return cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, highest);
 }
 
 static omt_status borrow(omt_stream_use use, CUstream *stream, omt_error *error) {

@@ -23,7 +23,7 @@ def _copyable(value: object) -> bool:
     return True
 
 
-def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
+def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> Any:
     """`function`, closed over the copies of whatever it was closed over that has been copied."""
     if hasattr(function, "_torchdynamo_orig_callable"):
         return _recompiled(function, copies)
