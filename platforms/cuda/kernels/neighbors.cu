@@ -1,7 +1,7 @@
 /* One update of the neighbour list, in one launch: count the partners within the cutoff, build the
  * rows anew if an atom has strayed, tell the host, and write the list. */
 
-enum { BATCH = 4 }; /* entries that a lane loads before it uses any */
+enum { BATCH = 2 }; /* entries that a lane loads before it uses any */
 
 OMT_SHARED bool anyHasStrayed(const omt_neighbor_job &job) {
     const omt_range atoms = atomsOfWarp(job);
