@@ -16,8 +16,8 @@ from ._compile.compiled import WithGradients
 from ._compile.replay import buffer_name
 from ._compile.tape import same_memory
 from ._compile.tracing import Trace, plain_modes, trace
-from ._engine import contents, copying
-from ._engine.forms import script
+from ._engine import contents, copying, errors
+from ._engine.forms import exported, script
 
 
 def export(
@@ -199,10 +199,13 @@ def _read(path: Path, device: torch.device) -> Any:
                 raise zipfile.BadZipFile("a checksum is wrong")
     except (OSError, zipfile.BadZipFile) as error:
         raise OpenMMException(f"Cannot read a model from '{path}': {error}.") from None
-    if any(name.endswith("/models/model.json") for name in names):
-        return torch.export.load(path)
-    if any(name.endswith("/constants.pkl") for name in names):
-        return script.read(path.read_bytes(), device)
+    try:
+        if any(name.endswith("/models/model.json") for name in names):
+            return exported.read(path.read_bytes())
+        if any(name.endswith("/constants.pkl") for name in names):
+            return script.read(path.read_bytes(), device)
+    except Exception as error:
+        raise OpenMMException(errors.report(error)[1]) from None
     raise OpenMMException(f"'{path}' was not written by torch.jit.save or torch.export.save.")
 
 

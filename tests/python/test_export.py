@@ -13,6 +13,7 @@ from openmm import unit
 import openmmtorch
 from compile_models import CUTOFF, Rich, expected, rich_force
 from helpers import BOX, evaluate, make_context, make_force, make_positions, run_python, script
+from openmmtorch import _torchscript
 from openmmtorch._compile import CompileError, export_program
 
 RECORD = "archive/extra/openmmtorch.txt"
@@ -153,6 +154,21 @@ def test_bad_input_is_refused_and_leaves_no_file(tmp_path, changes, message):
     with pytest.raises(openmm.OpenMMException, match=message):
         openmmtorch.export(**arguments | changes)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("form", ["TorchScript model", "exported program"])
+def test_a_file_that_pytorch_cannot_load_is_refused(tmp_path, form):
+    whole, damaged = tmp_path / "whole.pt2", tmp_path / "damaged.pt2"
+    if form == "TorchScript model":
+        _torchscript.save(_torchscript.script(torch.nn.Identity()), str(whole))
+    else:
+        torch.export.save(torch.export.export(torch.nn.Identity(), (torch.ones(5, 3),)), whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(damaged, "w") as target:
+        for name in source.namelist():
+            spoilt = name.endswith(("/data.pkl", "/model.json"))
+            target.writestr(name, b"" if spoilt else source.read(name))
+    with pytest.raises(openmm.OpenMMException, match=f"cannot load this {form}"):
+        openmmtorch.export(damaged, tmp_path / "model.pt2", make_positions())
 
 
 PLAIN = {"atoms": 5, "periodic": False, "parameters": [], "neighbors": False}
