@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-static const double SKIN = 0.2;       /* as a share of the cutoff */
+static const double SKIN = 0.24;      /* as a share of the cutoff */
 static const double ROUNDING = 1e-5;  /* well above the relative error of screening in floats */
 static const double LONGEST = 1e12;   /* nm; its square fits a float */
 static const double SHORTEST = 1e-12; /* nm */

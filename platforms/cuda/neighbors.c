@@ -12,6 +12,7 @@ extern const char omt_source_neighbors_geometry[], omt_source_neighbors_job[],
     omt_source_neighbors_team[], omt_source_neighbors_build[], omt_source_neighbors[];
 
 enum {
+    MOST_BLOCKS = OMT_MOST_GROUPS * OMT_GROUP,
     SPINS_BETWEEN_CHECKS = 1 << 14,
     /* Launch numbers wrap around, so no message may be left lying for that long. */
     LAUNCHES_BETWEEN_BUILDS = 1 << 30,
@@ -71,7 +72,8 @@ static omt_status choose_blocks(omt_cuda_neighbors *search, omt_error *error) {
              PREPARING, error);
     const int wanted = (search->spec.atoms + OMT_BLOCK_WARPS - 1) / OMT_BLOCK_WARPS;
     const int resident = cooperative ? each * processors : 1;
-    search->blocks = wanted < resident ? wanted : resident;
+    const int most = resident < MOST_BLOCKS ? resident : MOST_BLOCKS;
+    search->blocks = wanted < most ? wanted : most;
     return OMT_OK;
 }
 
@@ -87,6 +89,7 @@ static omt_status allocate_workspace(omt_cuda_neighbors *search, omt_error *erro
                   {&job->buckets, (size_t)job->bucket_count * sizeof(omt_range)},
                   {&job->rows, atoms * sizeof(omt_range)},
                   {&job->messages, (size_t)search->blocks * OMT_MEETINGS * sizeof(uint64_t)},
+                  {&job->sums, sizeof(uint64_t) * 2 * OMT_MEETINGS * OMT_MOST_GROUPS},
                   {&job->tally, sizeof(omt_tally)},
                   {&job->seats, atoms * sizeof(int)}};
     enum { ARRAYS = sizeof arrays / sizeof arrays[0] };
@@ -169,7 +172,7 @@ static omt_status enqueue(omt_cuda_neighbors *search, bool stale, omt_error *err
     if (!sound)
         OMT_CUDA(cuMemsetD8Async(search->workspace, 0, search->workspace_bytes, search->stream),
                  SEARCHING, error);
-    job->launch = job->launch == UINT32_MAX ? 1 : job->launch + 1;
+    job->launch = job->launch == UINT32_MAX ? 2 : job->launch + 1;
     job->stale = stale || !sound || job->launch % LAUNCHES_BETWEEN_BUILDS == 0;
     void *arguments[] = {job};
     const unsigned blocks = (unsigned)search->blocks;

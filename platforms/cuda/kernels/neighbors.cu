@@ -105,6 +105,7 @@ OMT_SHARED void report(const omt_neighbor_job &job, const Minutes &minutes, bool
 
 extern "C" __global__ void __launch_bounds__(OMT_BLOCK, 1024 / OMT_BLOCK)
     updateNeighbors(const omt_neighbor_job job) {
+    clearNextSums(job);
     Minutes minutes = {0, 0, true};
     if (!job.stale) {
         const bool strayed = anyHasStrayed(job);

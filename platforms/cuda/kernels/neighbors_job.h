@@ -14,6 +14,8 @@ enum {
     OMT_WARP = 32,
     OMT_BLOCK_WARPS = 8,
     OMT_BLOCK = OMT_BLOCK_WARPS * OMT_WARP,
+    OMT_GROUP = OMT_WARP, /* blocks that add their counts into one sum */
+    OMT_MOST_GROUPS = OMT_WARP,
 };
 
 /* The points of a launch at which all blocks meet. Most launches have only the first. */
@@ -50,9 +52,9 @@ typedef struct {
     int bucket_count;
     int partner_capacity;
     int list_capacity;
-    int limit; /* on the partners found */
-    unsigned launch;
-    bool stale; /* build whatever the positions are */
+    int limit;       /* on the partners found */
+    unsigned launch; /* its number: never 0, and odd and even in turn */
+    bool stale;      /* build whatever the positions are */
     bool double_shifts;
     OMT_ON_DEVICE(const double) positions;      /* nm, [atoms, 3] */
     OMT_ON_DEVICE(double) built_at;             /* nm, [atoms, 3] */
@@ -64,6 +66,7 @@ typedef struct {
     OMT_ON_DEVICE(bool) within;                 /* [partner_capacity]: within the cutoff now */
     OMT_ON_DEVICE(omt_tally) tally;             /* [1] */
     OMT_ON_DEVICE(unsigned long long) messages; /* [OMT_MEETINGS, blocks] */
+    OMT_ON_DEVICE(unsigned long long) sums;     /* [2, OMT_MEETINGS, OMT_MOST_GROUPS] */
     OMT_ON_DEVICE(unsigned long long) report;   /* [1], in host memory */
     OMT_ON_DEVICE(long long) pairs;             /* [2, list_capacity] */
     OMT_ON_DEVICE(void) shifts;                 /* nm, [list_capacity, 3] */
