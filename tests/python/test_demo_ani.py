@@ -1,6 +1,7 @@
 """The demo's forms of ANI-1x, against torchani's."""
 
 import itertools
+import pickle
 
 import numpy as np
 import openmm
@@ -83,6 +84,15 @@ def test_periodic_ensemble_of_all_elements_matches_torchani():
     actual = evaluate(model, positions, *padded_list(positions, box))
     expected = torchani_energy_and_forces(SYMBOLS, positions, box, members)
     assert_agrees(actual, expected, torch.float64)
+
+
+def test_a_periodic_model_pickled_without_its_couples_still_runs():
+    positions, edge = water_box(40)
+    box, symbols = edge * torch.eye(3).double(), "OHH" * 40
+    model = PeriodicANI1x(symbols, angular_widths={"H": 25, "O": 13})
+    del model.couples, model.couple_counts
+    actual = evaluate(pickle.loads(pickle.dumps(model)), positions, *padded_list(positions, box))
+    assert_agrees(actual, torchani_energy_and_forces(symbols, positions, box), torch.float32)
 
 
 @pytest.mark.parametrize("limited", ["all", "H", "O"])

@@ -71,15 +71,17 @@ class ANI1x(torch.nn.Module):
     def describe(self, positions: Tensor) -> Tensor:
         """Each atom's surroundings, [atoms, inputs]. Sums run over the last axis."""
         vectors = (10.0 * (positions[None] - positions[:, None])).to(self.is_element.dtype)
-        distances = torch.sqrt((vectors * vectors).sum(-1) + self.far_from_self)
-        directions = vectors / distances.unsqueeze(-1)
+        squares = (vectors * vectors).sum(-1)
+        distances = torch.sqrt(squares + self.far_from_self)
 
         radial = self.terms.radial(distances).transpose(1, 2)
         radial = (self.is_element[:, None] * radial[:, None]).sum(-1)
 
-        cosines = (directions[:, :, None] * directions[:, None]).sum(-1)
+        # By the law of cosines, so that every gradient reaches the vectors through `squares`.
+        first, second = distances[:, :, None], distances[:, None]
+        cosines = (squares[:, :, None] + squares[:, None] - squares) / (2.0 * first * second)
         by_angle = self.terms.by_angle(cosines)
-        by_distance = self.terms.by_distance(distances[:, :, None], distances[:, None])
+        by_distance = self.terms.by_distance(first, second)
         angular = by_distance.unsqueeze(-1) * by_angle.unsqueeze(-2)
         angular = angular.flatten(3).flatten(1, 2).transpose(1, 2)
         angular = (self.is_element_pair[:, None] * angular[:, None]).sum(-1)

@@ -6,11 +6,12 @@ energy and forces are NaN: no neighbour is dropped in silence.
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .ani_terms import SymmetryFunctions, activation
+from .ani_terms import SymmetryFunctions, activation, fade
 from .ani_weights import Weights, element_pairs, load_weights
 
 CUTOFF = 0.52  # nm
@@ -72,6 +73,7 @@ class PeriodicANI1x(torch.nn.Module):
     first_column: Tensor
     room: Tensor
     far: Tensor
+    couples: Tensor
 
     def __init__(
         self,
@@ -94,7 +96,29 @@ class PeriodicANI1x(torch.nn.Module):
             "first_column", torch.tensor([0, *itertools.accumulate(self.widths[:-1])])
         )
         self.register_buffer("far", torch.full((3,), self.terms.radial_cutoff))
+        self._list_couples()
         self.to(dtype)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if not hasattr(self, "couples"):  # a stored System may hold the module without them
+            self._list_couples()
+
+    def _list_couples(self) -> None:
+        """Each two columns once, by pair of elements.
+
+        Consecutive couples differ in both columns, so their gradients go to different places.
+        """
+        parts = []
+        for a, b in self.element_pairs:
+            width, other = self.widths[a], self.widths[b]
+            count = width * (width - 1) // 2 if a == b else width * other
+            index = torch.arange(count, device=self.room.device)
+            column, lap = index % width, index // width
+            columns = torch.stack([column, (column + lap + 1) % other])
+            parts.append(columns + self.first_column[[a, b], None])
+        self.couple_counts = [part.shape[1] for part in parts]
+        self.register_buffer("couples", torch.cat(parts, 1), persistent=False)
 
     def forward(
         self, positions: Tensor, box: Tensor, pairs: Tensor, shifts: Tensor, mask: Tensor
@@ -137,18 +161,19 @@ class PeriodicANI1x(torch.nn.Module):
     def angular(self, vectors: Tensor) -> Tensor:
         """The angular inputs: for each atom, 32 for each pair of elements."""
         lengths = torch.sqrt((vectors * vectors).sum(-1))
-        distances = lengths.split(self.widths, 1)
-        directions = (vectors / lengths.unsqueeze(-1)).split(self.widths, 1)
+        x, y, z = (vectors / lengths.unsqueeze(-1)).unbind(-1)
+        columns = [x, y, z, lengths, fade(lengths, self.terms.angular_cutoff)]
+        first, second, counts = self.couples[0], self.couples[1], self.couple_counts
+        x1, y1, z1, length1, fade1 = [column.index_select(1, first) for column in columns]
+        x2, y2, z2, length2, fade2 = [column.index_select(1, second) for column in columns]
+        cosines = (x1 * x2 + y1 * y2 + z1 * z2).split(counts, 1)
+        means = (0.5 * (length1 + length2)).split(counts, 1)
+        heights = (2.0 * fade1 * fade2).split(counts, 1)  # the potential counts each couple twice
         inputs = []
-        for a, b in self.element_pairs:
-            cosines = (directions[a][:, :, None] * directions[b][:, None]).sum(-1)
-            by_distance = self.terms.by_distance(distances[a][:, :, None], distances[b][:, None])
-            # Each pair counts twice. Within one element it appears in both orders.
-            if a == b:
-                column = torch.arange(self.widths[a], device=vectors.device)
-                by_distance = by_distance * (column[:, None] != column).unsqueeze(-1)
-            else:
-                by_distance = 2.0 * by_distance
-            terms = by_distance.unsqueeze(-1) * self.terms.by_angle(cosines).unsqueeze(-2)
-            inputs.append(terms.sum([1, 2]).flatten(1))
+        for index in range(len(counts)):
+            by_angle = self.terms.by_angle(cosines[index]).transpose(1, 2)
+            # Four sums over one axis become one kernel, which finds each angle's factor once.
+            for centre in self.terms.angular_centres.unbind():
+                by_distance = self.terms.bell(means[index] - centre) * heights[index]
+                inputs.append((by_distance.unsqueeze(1) * by_angle).sum(-1))
         return torch.cat(inputs, 1)

@@ -60,4 +60,8 @@ class SymmetryFunctions(torch.nn.Module):
         """The factor that depends on the two neighbours' distances: [...] to [..., 4]."""
         offset = (0.5 * (first + second)).unsqueeze(-1) - self.angular_centres
         height = fade(first, self.angular_cutoff) * fade(second, self.angular_cutoff)
-        return torch.exp(-self.angular_sharpness * offset * offset) * height.unsqueeze(-1)
+        return self.bell(offset) * height.unsqueeze(-1)
+
+    def bell(self, offset: Tensor) -> Tensor:
+        """Of how far two neighbours' mean distance is from one of the `angular_centres`."""
+        return torch.exp(-self.angular_sharpness * offset * offset)
