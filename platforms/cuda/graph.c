@@ -1,5 +1,6 @@
 #include "platforms/cuda/graph.h"
 
+#include "platforms/cuda/overlap.h"
 #include "platforms/cuda/readings.h"
 
 #include <stdlib.h>
@@ -81,15 +82,18 @@ static size_t size_of(CUgraph recording) {
     return count;
 }
 
-/* A replay would read host memory that PyTorch has since freed. */
-static omt_status check_nodes(CUgraph recording, omt_error *error) {
+/* Fails if a replay would read host memory, which PyTorch has since freed. */
+static omt_status prepare_nodes(CUgraph recording, bool overlapped, omt_error *error) {
     size_t count = size_of(recording);
     CUgraphNode *nodes = calloc(count + 1, sizeof(CUgraphNode));
     if (!nodes)
         return OMT_OUT_OF_MEMORY(error);
     bool on_host = count > 0 && cuGraphGetNodes(recording, nodes, &count) != CUDA_SUCCESS;
-    for (size_t i = 0; i < count && !on_host; i++)
+    for (size_t i = 0; i < count && !on_host; i++) {
         on_host = touches_host(nodes[i]);
+        if (overlapped)
+            omt_overlap_prepare_node(nodes[i]);
+    }
     free(nodes);
     if (on_host)
         return OMT_FAIL(error, OMT_MODEL_ERROR,
@@ -143,7 +147,7 @@ static omt_status record(omt_graph *graph, omt_session *session, omt_error *erro
     session->engine->end_capture(session->live);
     CUgraph whole = graph->recording;
     if (status == OMT_OK)
-        status = check_nodes(whole, error);
+        status = prepare_nodes(whole, session->report.overlapped, error);
     if (status == OMT_OK)
         status = instantiate(whole, &graph->whole, error);
     if (status == OMT_OK && forward && size_of(forward) < size_of(whole))

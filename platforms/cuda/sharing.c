@@ -3,6 +3,7 @@
 #include "core/interpreter.h"
 #include "core/settings.h"
 #include "platforms/cuda/imports.h"
+#include "platforms/cuda/overlap.h"
 #include "platforms/cuda/streams.h"
 #include "platforms/cuda/tenants.h"
 
@@ -106,6 +107,13 @@ static CUresult set_cache_config(CUfunc_cache preference) {
     return omt_tenant_exists(top()) ? CUDA_SUCCESS : cuCtxSetCacheConfig(preference);
 }
 
+static CUresult get_kernel(CUfunction *kernel, CUmodule module, const char *name) {
+    const CUresult result = cuModuleGetFunction(kernel, module, name);
+    if (result == CUDA_SUCCESS && omt_tenant_exists(top()))
+        omt_overlap_prepare_kernel(*kernel);
+    return result;
+}
+
 /* Between primary contexts, access outlives the Context that enabled it. */
 static CUresult enable_peer_access(CUcontext peer, unsigned flags) {
     const CUresult result = cuCtxEnablePeerAccess(omt_tenant_context(peer), flags);
@@ -182,6 +190,7 @@ static void redirect(void) {
         IMPORT(cuCtxDestroy, destroy),
         IMPORT(cuCtxSynchronize, synchronize),
         IMPORT(cuCtxSetCacheConfig, set_cache_config),
+        IMPORT(cuModuleGetFunction, get_kernel),
         IMPORT(cuCtxEnablePeerAccess, enable_peer_access),
         IMPORT(cuMemFree, release),
         IMPORT(cuMemFreeHost, release_host),

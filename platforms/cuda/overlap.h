@@ -1,0 +1,18 @@
+/* Settings under which a model's short kernels run beside OpenMM's long ones in a shared CUDA
+ * context, and neither waits for the other. They change no result, so a failure is ignored.
+ *
+ * A multiprocessor divides its memory between shared memory and cache, and can change the division
+ * only when idle. The driver chooses one for each kernel, so while OpenMM's nonbonded kernel fills
+ * the GPU, those that were given another wait, and then crowd onto the first multiprocessors to
+ * come free. Kernels that need little shared memory are therefore all given the same division. */
+#ifndef OMT_CUDA_OVERLAP_H
+#define OMT_CUDA_OVERLAP_H
+
+#include "platforms/cuda/driver.h"
+
+void omt_overlap_prepare_kernel(CUfunction kernel);
+
+/* Leaves the node's kernel as it is for whatever else PyTorch does with it. */
+void omt_overlap_prepare_node(CUgraphNode node);
+
+#endif
