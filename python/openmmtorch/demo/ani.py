@@ -77,9 +77,11 @@ class ANI1x(torch.nn.Module):
         radial = self.terms.radial(distances).transpose(1, 2)
         radial = (self.is_element[:, None] * radial[:, None]).sum(-1)
 
-        # By the law of cosines, so that every gradient reaches the vectors through `squares`.
-        first, second = distances[:, :, None], distances[:, None]
-        cosines = (squares[:, :, None] + squares[:, None] - squares) / (2.0 * first * second)
+        # A triangle's three sides are views of one tensor, so their gradients need only one sum.
+        sides = squares.unsqueeze(-1).expand(-1, -1, squares.shape[0])
+        first = torch.sqrt(sides + self.far_from_self.unsqueeze(-1))
+        second = first.transpose(1, 2)
+        cosines = (sides + sides.transpose(1, 2) - sides.permute(2, 0, 1)) / (2.0 * first * second)
         by_angle = self.terms.by_angle(cosines)
         by_distance = self.terms.by_distance(first, second)
         angular = by_distance.unsqueeze(-1) * by_angle.unsqueeze(-2)

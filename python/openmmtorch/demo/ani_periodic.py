@@ -140,11 +140,11 @@ class PeriodicANI1x(torch.nn.Module):
         is_element = self.kinds[neighbours][:, None] == elements[:, None]
 
         radial = self.terms.radial(distances).transpose(1, 2)
-        radial = (is_element[:, :, None] * radial[:, None]).sum(-1)
+        inputs = [(chosen.unsqueeze(1) * radial).sum(-1) for chosen in is_element.unbind(1)]
         near = is_element & (distances < self.terms.angular_cutoff)[:, None]
         ranks = near.cumsum(-1)
-        angular = self.angular(self.by_element(vectors, near, ranks))
-        energy: Tensor = self.networks(torch.cat([radial.flatten(1), angular], 1))
+        inputs.append(self.angular(self.by_element(vectors, near, ranks)))
+        energy: Tensor = self.networks(torch.cat(inputs, 1))
 
         crowded = (ranks[:, :, -1] > self.room).any(1) | (starts[1:] - starts[:-1] > self.width)
         return energy * torch.where(crowded.any(), float("nan"), 1.0)
