@@ -79,8 +79,7 @@ def test_the_compiled_model_conserves_energy_as_well_as_the_uncompiled(cuda):
     print(f"spread {plain.std():.4f} and {compiled.std():.4f} kJ/mol")
     print(f"drift {drift(plain):.4f} and {drift(compiled):.4f} kJ/mol")
     # kT is 2.5 kJ/mol. The two trajectories part ways, so only their statistics can agree.
-    # From one trajectory to the next, the drift is anything up to about twice the spread.
     assert plain.std() < 0.1
-    assert compiled.std() < 2 * plain.std()
-    assert drift(compiled) < drift(plain) + 3 * plain.std()
+    assert compiled.std() < 1.5 * plain.std()
+    assert drift(compiled) < drift(plain) + plain.std()
     assert compiled.mean() == pytest.approx(plain.mean(), abs=2 * plain.std(), rel=0)
