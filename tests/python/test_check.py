@@ -57,7 +57,7 @@ def rounded_and_wrong(x):
 
 def rounded_with_one_wrong(x):
     energy, forces = rounded(x)
-    return energy, forces.index_add(0, torch.tensor([2]), torch.full_like(x[:1], 60))
+    return energy, forces + 60 * (torch.arange(len(x), device=x.device) == 2)[:, None]
 
 
 def not_finite(x):
