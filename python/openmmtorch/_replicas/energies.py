@@ -15,6 +15,12 @@ from numpy.typing import NDArray
 from openmm import unit
 from openmmtools.states import CompoundThermodynamicState
 
+from .linear import linear_parameter
+
+
+def _energy(context: openmm.Context, groups: int) -> float:
+    return float(context.getState(energy=True, groups=groups).getPotentialEnergy()._value)
+
 
 def _coefficients(state: Any) -> tuple[float, float, float]:
     """The reduced potential per kJ/mol of energy, per nm^3 of volume and per nm^2 of area."""
@@ -47,6 +53,9 @@ class Schedule:
             for group in state._find_force_groups_to_update(context, states[0], memo)
         }
         self._varying = sum(1 << group for group in varying)
+        forces = [f for f in context.getSystem().getForces() if f.getForceGroup() in varying]
+        one_ensemble = len(set(self._ensembles)) == 1
+        self._linear = linear_parameter(states, forces) if one_ensemble else None
 
     def _change(self, context: openmm.Context, old: int, new: int) -> None:
         state = self._states[new]
@@ -59,18 +68,36 @@ class Schedule:
         else:
             state._apply_to_context_in_state(context, self._states[old])
 
-    def reduced_potentials(self, context: openmm.Context, indices: list[int]) -> NDArray[Any]:
-        """At the Context's positions, which must be in the first of these states."""
+    def _from_the_ends(self, context: openmm.Context, indices: list[int]) -> list[float] | None:
+        """The energies that vary, from two evaluations. None if they must be taken one by one."""
+        if self._linear is None:
+            return None
+        name, values = self._linear[0], [self._linear[1][index] for index in indices]
+        low, high = min(values), max(values)
+        if low == high:
+            return None
+        ends = []
+        for value in (low, high):
+            context.setParameter(name, value)
+            ends.append(_energy(context, self._varying))
+        context.setParameter(name, values[0])
+        if not np.isfinite(ends).all():
+            return None
+        return list(np.interp(values, (low, high), ends))
 
-        def energy(groups: int) -> float:
-            return float(context.getState(energy=True, groups=groups).getPotentialEnergy()._value)
-
-        terms = np.zeros((len(indices), 3))
+    def _one_by_one(self, context: openmm.Context, indices: list[int]) -> list[float]:
+        energies = []
         for row, index in enumerate(indices):
             if row:
                 self._change(context, indices[row - 1], index)
-            terms[row, 0] = energy(self._varying) if self._varying else 0.0
-        terms[:, 0] += energy(~self._varying)
+            energies.append(_energy(context, self._varying) if self._varying else 0.0)
+        return energies
+
+    def reduced_potentials(self, context: openmm.Context, indices: list[int]) -> NDArray[Any]:
+        """At the Context's positions, which must be in the first of these states."""
+        terms = np.zeros((len(indices), 3))
+        terms[:, 0] = self._from_the_ends(context, indices) or self._one_by_one(context, indices)
+        terms[:, 0] += _energy(context, ~self._varying)
         box = context.getState().getPeriodicBoxVectors(asNumpy=True)._value
         terms[:, 1:] = box[0, 0] * box[1, 1] * box[2, 2], box[0, 0] * box[1, 1]
         potentials: NDArray[Any] = (terms * np.array(self._ensembles)[indices]).sum(axis=1)
