@@ -13,14 +13,15 @@ pytest.importorskip("orb_models", reason="./dev check-install runs this, with or
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def test_orb_as_an_ion_with_few_neighbours(scene, quick_platform, monkeypatch):  # noqa: F811
+@pytest.mark.parametrize("charged", [True, False])
+def test_orb_with_few_neighbours(scene, quick_platform, charged, monkeypatch):  # noqa: F811
     monkeypatch.setitem(sys.modules, "cached_path", mock.Mock())  # its downloader
     from orb_models.forcefield import pretrained
 
     torch.manual_seed(0)
     sizes = {"latent_dim": 16, "base_mlp_hidden_dim": 8, "head_mlp_hidden_dim": 8}
     model = pretrained.orb_v3_conservative_architecture(
-        **sizes, num_message_passing_steps=2, has_charge_spin_cond=True, device="cpu"
+        **sizes, num_message_passing_steps=2, has_charge_spin_cond=charged, device="cpu"
     )
     model.eval().requires_grad_(False).compile(dynamic=True)
     model.heads["energy"].mlp[-2].weight *= 30  # to stand well above the repulsion's rounding

@@ -1,5 +1,6 @@
 """Orb's conservative models, from the orb-models package (0.7)."""
 
+import copy
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,51 @@ from torch import Tensor
 from . import ELECTRONVOLT, Adapter, Refused
 
 ELEMENTS = 118  # in its one-hot code, which starts at an atomic number of zero
+
+
+class Interaction(torch.nn.Module):
+    """One of the makers' layers, with a quarter less arithmetic.
+
+    An edge's network starts with a matrix times the features of the edge and of its two atoms. Here
+    the atoms' columns are applied once for each atom, and not for each of its edges.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    @staticmethod
+    def fits(layer: Any) -> bool:
+        return (
+            layer.conditioning_type in (("none", "none"), ("additive", "none"))
+            and (layer._attention_gate, layer._distance_cutoff) == ("sigmoid", True)
+            and type(next(iter(layer._edge_mlp.mlp))) is torch.nn.Linear
+        )
+
+    def forward(
+        self,
+        atoms: Tensor,
+        edges: Tensor,
+        senders: Tensor,
+        receivers: Tensor,
+        envelope: Tensor,
+        cond_nodes: Tensor | None = None,
+        cond_edges: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        layer = self.layer
+        if cond_nodes is not None and layer.conditioning_type[0] == "additive":
+            atoms = atoms + layer._cond_node_proj(cond_nodes)
+        first, *rest = layer._edge_mlp.mlp
+        of_edge, of_sender, of_receiver = first.weight.T.chunk(3)
+        from_sender = torch.addmm(first.bias, atoms, of_sender)
+        messages = edges @ of_edge + from_sender[senders] + (atoms @ of_receiver)[receivers]
+        for step in (*rest, layer._edge_mlp.layer_norm):
+            messages = step(messages)
+        sums = [
+            torch.zeros_like(atoms).index_add(0, ends, gate(edges).sigmoid() * envelope * messages)
+            for gate, ends in ((layer._receive_attn, receivers), (layer._send_attn, senders))
+        ]
+        return atoms + layer._node_mlp(torch.cat([atoms, *sums], 1)), edges + messages
 
 
 class Orb(Adapter):
@@ -36,7 +82,10 @@ class Orb(Adapter):
         kinds = [type(part).__name__ for part in (model, model.heads["energy"])]
         if kinds != ["ConservativeForcefieldRegressor", "EnergyHead"] or model.coulomb_module:
             raise Refused(f"there is no adapter for a {kinds[0]} with this {kinds[1]}.")
-        self.body, self.head = model.model, model.heads["energy"]
+        self.body, self.head = copy.deepcopy(model.model), model.heads["energy"]
+        for place, layer in enumerate(self.body.gnn_stacks):
+            if Interaction.fits(layer):
+                self.body.gnn_stacks[place] = Interaction(layer)
         self.repulsion = model.pair_repulsion_fn if model.pair_repulsion else None
         self.cutoff, self.most_neighbors, self.energy_unit = (
             radius / 10,
