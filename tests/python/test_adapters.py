@@ -15,9 +15,10 @@ import openmmtorch
 import published
 from compile_models import directly, replayed, traced
 from helpers import REFERENCE, evaluate, make_context
+from openmmtorch import _torchscript as jit
 from openmmtorch.demo.molecule import alanine_dipeptide
 from openmmtorch.potentials import SlowRouteWarning
-from openmmtorch.potentials.adapters import ani
+from openmmtorch.potentials.adapters import Adapter, ani
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -75,6 +76,24 @@ def assert_one_trace_holds(adapter, topology):
     expected = directly(adapter, inputs(1.0, 2), [0])
     assert energy.item() == pytest.approx(expected[0].item(), rel=0, abs=0.01)
     torch.testing.assert_close(gradient, expected[1], rtol=0, atol=1e-4 * expected[1].abs().max())
+
+
+class Slots(Adapter):
+    def energy(self, positions, box, pairs, shifts, mask):
+        return positions.sum() * torch.ones_like(mask).sum()
+
+
+@pytest.mark.parametrize(("real", "given"), [(4, 4), (0, 1)])
+def test_on_the_cpu_only_a_recorded_adapter_is_given_the_masked_slots(real, given):
+    pairs, shifts = torch.zeros(2, 9, dtype=torch.int64), torch.ones(9, 3)
+    inputs = [torch.eye(3) / 3, pairs, shifts, torch.arange(9) < real]
+    assert Slots()(*inputs).item() == pytest.approx(given)
+    assert replayed(traced(Slots(), inputs, [0]), inputs)[0].item() == pytest.approx(9)
+    for module in (
+        jit.trace(Slots(), inputs),
+        torch.export.export(Slots(), (*inputs,)).module(),
+    ):
+        assert module(*inputs).item() == pytest.approx(9)
 
 
 @pytest.fixture(scope="module")

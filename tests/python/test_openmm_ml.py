@@ -172,6 +172,16 @@ def test_a_route_that_is_wrong_is_not_taken(path, monkeypatch):
     assert potential.route.name == "openmm-ml"
 
 
+def test_a_route_that_would_count_a_gpus_masked_slots_is_not_taken(path, monkeypatch):
+    class Leaking(routes.MACE):
+        def energy(self, positions, box, pairs, shifts, mask):
+            return super().energy(positions, box, pairs, shifts, mask) + 10 * (~mask).sum()
+
+    monkeypatch.setattr(routes, "MACE", Leaking)
+    with pytest.raises(ValueError, match="differs from openmm-ml"):
+        MLPotential("mace", modelPath=path).createSystem(alanine_dipeptide()[0], route="general")
+
+
 def test_a_model_that_is_not_native_takes_the_general_route(tmp_path):
     torch.save(published.mace(**published.CHARGE_AND_SPIN), tmp_path / "charged.model")
     potential = MLPotential("mace", modelPath=tmp_path / "charged.model")

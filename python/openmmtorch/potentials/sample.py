@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from openmm import app, unit
 
-from .adapters import Refused
+from .adapters import Refused, masked_slots_kept
 from .loading import Loaded
 
 ATOMS = 20  # or one of each element, if that is more
@@ -63,7 +63,8 @@ class Sample:
     def check(self, force: openmm.Force, periodic: bool, expected: Result, weak: bool) -> None:
         """With `weak`, the expected forces may be per angstrom. A later release may mend that."""
         try:
-            energy, forces = self._evaluate(force, periodic)
+            with masked_slots_kept():
+                energy, forces = self._evaluate(force, periodic)
         except openmm.OpenMMException as error:
             raise Refused(f"it fails on a sample of these atoms: {error}") from error
         wanted = expected.forces

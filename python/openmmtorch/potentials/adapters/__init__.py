@@ -3,16 +3,36 @@
 Stored Systems name these classes and their attributes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
 ELECTRONVOLT = 96.48533212331  # kJ/mol
 
+_keeps_masked_slots = ContextVar("keeps_masked_slots", default=False)
+
 
 class Refused(ValueError):
     """A model cannot run this way. The text says which part of it is the cause."""
+
+
+@contextmanager
+def masked_slots_kept() -> Iterator[None]:
+    """Within this, an adapter on the CPU computes the whole list, as it does on a GPU."""
+    token = _keeps_masked_slots.set(True)
+    try:
+        yield
+    finally:
+        _keeps_masked_slots.reset(token)
+
+
+def _is_recorded() -> bool:
+    """By our compiler or one of PyTorch's, all of which do best with fixed shapes."""
+    intercepted = torch._C._len_torch_dispatch_stack() > 0
+    return intercepted or torch._C._is_tracing() or torch.compiler.is_compiling()
 
 
 class Adapter(torch.nn.Module):
@@ -22,6 +42,10 @@ class Adapter(torch.nn.Module):
 
     def forward(self, positions: Tensor, *arguments: Tensor) -> Tensor:
         *box, pairs, shifts, mask = arguments
+        if mask.is_cpu and not (_is_recorded() or _keeps_masked_slots.get()):
+            kept = mask.clone()  # a masked slot costs as much as a pair
+            kept[:1] = True  # the makers' models need an edge
+            pairs, shifts, mask = pairs[:, kept], shifts[kept], mask[kept]
         return self.energy(positions, box[0] if box else None, pairs, shifts, mask)
 
     def energy(
