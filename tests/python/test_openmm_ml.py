@@ -172,14 +172,22 @@ def test_a_route_that_is_wrong_is_not_taken(path, monkeypatch):
     assert potential.route.name == "openmm-ml"
 
 
-def test_a_route_that_would_count_a_gpus_masked_slots_is_not_taken(path, monkeypatch):
-    class Leaking(routes.MACE):
+@pytest.mark.parametrize("cutoff", [4.0, 9.0])  # the second holds every pair of the sample
+@pytest.mark.parametrize("wrong_if_masked", [True, False], ids=["on_a_gpu", "on_the_cpu"])
+def test_a_route_must_be_right_with_masked_slots_and_without(
+    cutoff, wrong_if_masked, tmp_path, monkeypatch
+):
+    class Wrong(routes.MACE):
         def energy(self, positions, box, pairs, shifts, mask):
-            return super().energy(positions, box, pairs, shifts, mask) + 10 * (~mask).sum()
+            error = 10 * ((~mask).any() == wrong_if_masked)
+            return super().energy(positions, box, pairs, shifts, mask) + error
 
-    monkeypatch.setattr(routes, "MACE", Leaking)
-    with pytest.raises(ValueError, match="differs from openmm-ml"):
-        MLPotential("mace", modelPath=path).createSystem(alanine_dipeptide()[0], route="general")
+    torch.save(published.mace(r_max=cutoff).double(), tmp_path / "random.model")
+    potential = MLPotential("mace", modelPath=tmp_path / "random.model")
+    potential.createSystem(alanine_dipeptide()[0], route="general")
+    monkeypatch.setattr(routes, "MACE", Wrong)
+    with pytest.raises(ValueError, match="differs from openmm-ml by 10 kJ/mol"):
+        potential.createSystem(alanine_dipeptide()[0], route="general")
 
 
 def test_a_model_that_is_not_native_takes_the_general_route(tmp_path):

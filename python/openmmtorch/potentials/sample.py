@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from openmm import app, unit
 
-from .adapters import Refused, masked_slots_kept
+from .adapters import Refused, masked_slots_added
 from .loading import Loaded
 
 ATOMS = 20  # or one of each element, if that is more
@@ -56,42 +56,30 @@ class Sample:
         eager = torch.compiler.set_stance("force_eager") if compiles else contextlib.nullcontext()
         try:
             with eager, torch.inference_mode(False), torch.enable_grad():
-                return self._evaluate(force, loaded.periodic)
+                return _evaluate(self._context(force, loaded.periodic))
         except openmm.OpenMMException as error:
             raise Refused(f"openmm-ml's force fails on a sample of these atoms: {error}") from error
 
     def check(self, force: openmm.Force, periodic: bool, expected: Result, weak: bool) -> None:
         """With `weak`, the expected forces may be per angstrom. A later release may mend that."""
         try:
-            with masked_slots_kept():
-                energy, forces = self._evaluate(force, periodic)
+            context = self._context(force, periodic)
+            results = [_evaluate(context)]
+            with masked_slots_added():
+                results.append(_evaluate(context))
         except openmm.OpenMMException as error:
             raise Refused(f"it fails on a sample of these atoms: {error}") from error
-        wanted = expected.forces
-        if weak and np.linalg.norm(forces) > 3 * np.linalg.norm(wanted):
-            wanted = 10 * wanted
-        # Atom by atom, so that the large forces of one contact do not hide an error elsewhere.
-        sizes, errors = np.linalg.norm([wanted, forces - wanted], axis=2)
-        energy_error = abs(energy - expected.energy)
-        energy_slack = 1e-5 * abs(expected.energy) + TOLERANCE * (1 + JITTER * sizes.sum())
-        if not (all(errors <= TOLERANCE * (sizes + sizes.mean())) and energy_error <= energy_slack):
-            raise Refused(
-                f"on a sample of these atoms it differs from openmm-ml by {energy_error:.3g} "
-                f"kJ/mol, and by {errors.max():.3g} kJ/mol/nm in forces of {sizes.mean():.3g}."
-            )
+        for result in results:
+            _compare(result, expected, weak)
 
-    def _evaluate(self, force: openmm.Force, periodic: bool) -> Result:
+    def _context(self, force: openmm.Force, periodic: bool) -> openmm.Context:
         force.setUsesPeriodicBoundaryConditions(periodic)
         system = self.system()
         system.addForce(force)
         platform = openmm.Platform.getPlatform("Reference")
         context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
         context.setPositions(self._positions(periodic))
-        state = context.getState(energy=True, forces=True)
-        return Result(
-            state.getPotentialEnergy().value_in_unit_system(unit.md_unit_system),
-            state.getForces(asNumpy=True).value_in_unit_system(unit.md_unit_system),
-        )
+        return context
 
     def _positions(self, periodic: bool) -> NDArray[np.float64]:
         """A bar three atoms wide and high, with one contact as short as a bond."""
@@ -104,6 +92,30 @@ class Sample:
         if periodic:
             positions += (positions < 0) @ BOX
         return positions
+
+
+def _evaluate(context: openmm.Context) -> Result:
+    state = context.getState(energy=True, forces=True)
+    return Result(
+        state.getPotentialEnergy().value_in_unit_system(unit.md_unit_system),
+        state.getForces(asNumpy=True).value_in_unit_system(unit.md_unit_system),
+    )
+
+
+def _compare(result: Result, expected: Result, weak: bool) -> None:
+    energy, forces = result
+    wanted = expected.forces
+    if weak and np.linalg.norm(forces) > 3 * np.linalg.norm(wanted):
+        wanted = 10 * wanted
+    # Atom by atom, so that the large forces of one contact do not hide an error elsewhere.
+    sizes, errors = np.linalg.norm([wanted, forces - wanted], axis=2)
+    energy_error = abs(energy - expected.energy)
+    energy_slack = 1e-5 * abs(expected.energy) + TOLERANCE * (1 + JITTER * sizes.sum())
+    if not (all(errors <= TOLERANCE * (sizes + sizes.mean())) and energy_error <= energy_slack):
+        raise Refused(
+            f"on a sample of these atoms it differs from openmm-ml by {energy_error:.3g} "
+            f"kJ/mol, and by {errors.max():.3g} kJ/mol/nm in forces of {sizes.mean():.3g}."
+        )
 
 
 def topology_of(numbers: Sequence[int]) -> app.Topology:

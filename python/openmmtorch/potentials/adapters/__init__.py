@@ -12,7 +12,7 @@ from torch import Tensor
 
 ELECTRONVOLT = 96.48533212331  # kJ/mol
 
-_keeps_masked_slots = ContextVar("keeps_masked_slots", default=False)
+_adds_masked_slots = ContextVar("adds_masked_slots", default=False)
 
 
 class Refused(ValueError):
@@ -20,13 +20,13 @@ class Refused(ValueError):
 
 
 @contextmanager
-def masked_slots_kept() -> Iterator[None]:
-    """Within this, an adapter on the CPU computes the whole list, as it does on a GPU."""
-    token = _keeps_masked_slots.set(True)
+def masked_slots_added() -> Iterator[None]:
+    """Within this, an adapter on the CPU computes masked slots, as on a GPU, and always some."""
+    token = _adds_masked_slots.set(True)
     try:
         yield
     finally:
-        _keeps_masked_slots.reset(token)
+        _adds_masked_slots.reset(token)
 
 
 def _is_recorded() -> bool:
@@ -42,11 +42,22 @@ class Adapter(torch.nn.Module):
 
     def forward(self, positions: Tensor, *arguments: Tensor) -> Tensor:
         *box, pairs, shifts, mask = arguments
-        if mask.is_cpu and not (_is_recorded() or _keeps_masked_slots.get()):
-            kept = mask.clone()  # a masked slot costs as much as a pair
-            kept[:1] = True  # the makers' models need an edge
-            pairs, shifts, mask = pairs[:, kept], shifts[kept], mask[kept]
+        if mask.is_cpu and not _is_recorded():
+            pairs, shifts, mask = self._host_list(len(positions), pairs, shifts, mask)
         return self.energy(positions, box[0] if box else None, pairs, shifts, mask)
+
+    def _host_list(
+        self, atoms: int, pairs: Tensor, shifts: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if _adds_masked_slots.get():
+            return (
+                torch.cat([pairs, torch.arange(atoms, device=pairs.device).expand(2, -1)], 1),
+                torch.cat([shifts, shifts.new_tensor([2 * self.cutoff, 0, 0]).expand(atoms, -1)]),
+                torch.cat([mask, mask.new_zeros(atoms)]),
+            )
+        kept = mask.clone()  # a masked slot costs as much as a pair
+        kept[:1] = True  # the makers' models need an edge
+        return pairs[:, kept], shifts[kept], mask[kept]
 
     def energy(
         self, positions: Tensor, box: Tensor | None, pairs: Tensor, shifts: Tensor, mask: Tensor
