@@ -43,21 +43,18 @@ class Adapter(torch.nn.Module):
     def forward(self, positions: Tensor, *arguments: Tensor) -> Tensor:
         *box, pairs, shifts, mask = arguments
         if mask.is_cpu and not _is_recorded():
-            pairs, shifts, mask = self._host_list(len(positions), pairs, shifts, mask)
-        return self.energy(positions, box[0] if box else None, pairs, shifts, mask)
+            if _adds_masked_slots.get():
+                from openmmtorch._compile import probes
 
-    def _host_list(
-        self, atoms: int, pairs: Tensor, shifts: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        if _adds_masked_slots.get():
-            return (
-                torch.cat([pairs, torch.arange(atoms, device=pairs.device).expand(2, -1)], 1),
-                torch.cat([shifts, shifts.new_tensor([2 * self.cutoff, 0, 0]).expand(atoms, -1)]),
-                torch.cat([mask, mask.new_zeros(atoms)]),
-            )
-        kept = mask.clone()  # a masked slot costs as much as a pair
-        kept[:1] = True  # the makers' models need an edge
-        return pairs[:, kept], shifts[kept], mask[kept]
+                atoms = len(positions)
+                pairs, shifts, mask = probes.padded(
+                    pairs[:, mask], shifts[mask], atoms, self.cutoff, len(mask) + atoms
+                )
+            else:
+                kept = mask.clone()  # a masked slot costs as much as a pair
+                kept[:1] = True  # the makers' models need an edge
+                pairs, shifts, mask = pairs[:, kept], shifts[kept], mask[kept]
+        return self.energy(positions, box[0] if box else None, pairs, shifts, mask)
 
     def energy(
         self, positions: Tensor, box: Tensor | None, pairs: Tensor, shifts: Tensor, mask: Tensor
