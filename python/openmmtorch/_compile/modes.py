@@ -32,7 +32,7 @@ def recording(*, compiling: bool) -> Iterator[None]:
     """Runs every operator by itself. `compiling` is what torch.compiler.is_compiling() says."""
     with (
         scripts.interpreted(),
-        _uncompiled(),
+        uncompiled(),
         _compiling() if compiling else contextlib.nullcontext(),
     ):
         yield
@@ -41,7 +41,7 @@ def recording(*, compiling: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def checked() -> Iterator[None]:
     """Raises for a bad index or a failed assertion, which on a GPU would end the process's CUDA."""
-    with _uncompiled(), _Checked():
+    with uncompiled(), _Checked():
         yield
 
 
@@ -55,7 +55,7 @@ class _Checked(Interceptor):
         return operator(*args, **kwargs)
 
 
-def _uncompiled() -> contextlib.AbstractContextManager[Any]:
+def uncompiled() -> contextlib.AbstractContextManager[Any]:
     """Runs the parts of a model that went through torch.compile as they were written."""
     if "torch._dynamo" not in sys.modules:
         return contextlib.nullcontext()

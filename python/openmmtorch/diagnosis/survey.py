@@ -4,9 +4,7 @@ Without a GPU it treats the model's tensors as if they were on one."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from openmmtorch import _bridge
-from openmmtorch._compile.modes import plain_modes
+from openmmtorch._compile.modes import plain_modes, uncompiled
 from openmmtorch._compile.program import WithGradients
 from openmmtorch._compile.tracing import Tracer
 from openmmtorch._engine import tensors, watching
@@ -138,10 +136,7 @@ def _described(returned: object) -> str:
 def _observe(model: Loaded, values: list[Any], device: torch.device) -> Survey:
     saved = Saved(model.holder, device)
     listing = _Listing(pretend=device.type == "cpu")
-    with Evaluating(None), ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(saved.watch())
+    with Evaluating(None), uncompiled(), saved.watch():
         with listing, _Copies(listing):
             returned = watching.call_model(model.call, values)
         container, names, items = tensors.unpack(returned)

@@ -1,8 +1,6 @@
 """A small cluster of the user's elements, on which a route must agree with openmm-ml's force."""
 
-import contextlib
 import itertools
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,13 +47,13 @@ class Sample:
         return system
 
     def expected(self, loaded: Loaded) -> Result:
+        from openmmtorch._compile.modes import uncompiled
+
         # A lambda, because PythonForce would spend seconds on a pickle of anything else.
         force = openmm.PythonForce(lambda state: loaded.compute(state))
         # Orb's loader sets up torch.compile, which would take minutes over this one evaluation.
-        compiles = "torch._dynamo" in sys.modules
-        eager = torch.compiler.set_stance("force_eager") if compiles else contextlib.nullcontext()
         try:
-            with eager, torch.inference_mode(False), torch.enable_grad():
+            with uncompiled(), torch.inference_mode(False), torch.enable_grad():
                 return _evaluate(self._context(force, loaded.periodic))
         except openmm.OpenMMException as error:
             raise Refused(f"openmm-ml's force fails on a sample of these atoms: {error}") from error
