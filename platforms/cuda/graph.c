@@ -12,8 +12,8 @@ static CUstream stream_of(const omt_session *session) {
     return session->placement.stream;
 }
 
-static omt_status warm_up(omt_graph *graph, omt_session *session, const omt_graph_setup *setup,
-                          omt_error *error) {
+static omt_status warm_up(omt_cuda_graph *graph, omt_session *session,
+                          const omt_cuda_graph_setup *setup, omt_error *error) {
     OMT_TRY(setup->feed(setup->self, 0, error));
     for (int i = 0; i < omt_session_warmup_calls(session); i++) {
         OMT_TRY(omt_session_run(session, OMT_REHEARSAL, error));
@@ -50,7 +50,7 @@ static omt_status prepare_node(CUgraphNode node, void *setup, omt_error *error) 
         return OMT_FAIL(error, OMT_MODEL_ERROR,
                         "it allocates memory with cudaMallocAsync; allocate with PyTorch's default "
                         "allocator");
-    if (((const omt_graph_setup *)setup)->overlapped)
+    if (((const omt_cuda_graph_setup *)setup)->overlapped)
         omt_overlap_prepare_node(node);
     return OMT_OK;
 }
@@ -99,7 +99,7 @@ static size_t derivative_bytes(const omt_session *session) {
     return session->settings->derivatives.count * sizeof(omt_array);
 }
 
-static omt_status keep_result(omt_graph *graph, const omt_session *session, omt_error *error) {
+static omt_status keep_result(omt_cuda_graph *graph, const omt_session *session, omt_error *error) {
     graph->result = session->result;
     graph->result.derivatives = malloc(derivative_bytes(session) + 1);
     if (!graph->result.derivatives)
@@ -108,22 +108,22 @@ static omt_status keep_result(omt_graph *graph, const omt_session *session, omt_
     return OMT_OK;
 }
 
-void omt_graph_point(const omt_graph *graph, omt_session *session) {
+void omt_cuda_graph_point(const omt_cuda_graph *graph, omt_session *session) {
     omt_array *derivatives = session->result.derivatives;
     session->result = graph->result;
     session->result.derivatives =
         memcpy(derivatives, graph->result.derivatives, derivative_bytes(session));
 }
 
-omt_status omt_graph_launch(const omt_graph *graph, omt_session *session, bool forces,
-                            CUstream stream, omt_error *error) {
-    omt_graph_point(graph, session);
+omt_status omt_cuda_graph_launch(const omt_cuda_graph *graph, omt_session *session, bool forces,
+                                 CUstream stream, omt_error *error) {
+    omt_cuda_graph_point(graph, session);
     CUgraphExec executable = forces || !graph->forward ? graph->whole : graph->forward;
     return omt_cuda_check(cuGraphLaunch(executable, stream), "launching the model's graph", error);
 }
 
-static omt_status record(omt_graph *graph, omt_session *session, const omt_graph_setup *setup,
-                         omt_error *error) {
+static omt_status record(omt_cuda_graph *graph, omt_session *session,
+                         const omt_cuda_graph_setup *setup, omt_error *error) {
     CUgraph forward = NULL;
     OMT_TRY(omt_session_begin_capture(session, error));
     omt_status status = record_halves(session, &graph->recording, &forward, error);
@@ -143,8 +143,8 @@ static omt_status record(omt_graph *graph, omt_session *session, const omt_graph
 
 /* The ordinary evaluation is first, since it can raise an error where a replay could only fault.
  * Code with checks is only rehearsed, or it might mend itself and leave the recording behind. */
-static omt_status read_both(const omt_graph *graph, omt_session *session,
-                            const omt_graph_setup *setup, double nudge, omt_readings *ordinary,
+static omt_status read_both(const omt_cuda_graph *graph, omt_session *session,
+                            const omt_cuda_graph_setup *setup, double nudge, omt_readings *ordinary,
                             omt_readings *replayed, omt_error *error) {
     OMT_TRY(omt_session_restore_state(session, error));
     OMT_TRY(setup->feed(setup->self, nudge, error));
@@ -152,12 +152,12 @@ static omt_status read_both(const omt_graph *graph, omt_session *session,
         omt_session_run(session, graph->result.failed.data ? OMT_REHEARSAL : OMT_ORDINARY, error));
     OMT_TRY(omt_readings_take(ordinary, session, error));
     OMT_TRY(omt_session_restore_state(session, error));
-    OMT_TRY(omt_graph_launch(graph, session, true, stream_of(session), error));
+    OMT_TRY(omt_cuda_graph_launch(graph, session, true, stream_of(session), error));
     return omt_readings_take(replayed, session, error);
 }
 
-static omt_status compare(const omt_graph *graph, omt_session *session,
-                          const omt_graph_setup *setup, double nudge, const char **difference,
+static omt_status compare(const omt_cuda_graph *graph, omt_session *session,
+                          const omt_cuda_graph_setup *setup, double nudge, const char **difference,
                           omt_error *error) {
     omt_readings ordinary = {0};
     omt_readings replayed = {0};
@@ -169,8 +169,8 @@ static omt_status compare(const omt_graph *graph, omt_session *session,
 }
 
 /* Away from the recorded positions, unless that overfills the list or leaves the model's domain. */
-static omt_status verify(const omt_graph *graph, omt_session *session, const omt_graph_setup *setup,
-                         omt_error *error) {
+static omt_status verify(const omt_cuda_graph *graph, omt_session *session,
+                         const omt_cuda_graph_setup *setup, omt_error *error) {
     const char *difference = NULL;
     omt_status status = compare(graph, session, setup, NUDGE, &difference, error);
     if (status != OMT_OK && status != OMT_UNAVAILABLE)
@@ -183,16 +183,16 @@ static omt_status verify(const omt_graph *graph, omt_session *session, const omt
                     difference);
 }
 
-static omt_status build(omt_graph *graph, omt_session *session, const omt_graph_setup *setup,
-                        omt_error *error) {
+static omt_status build(omt_cuda_graph *graph, omt_session *session,
+                        const omt_cuda_graph_setup *setup, omt_error *error) {
     OMT_TRY(warm_up(graph, session, setup, error));
     OMT_TRY(record(graph, session, setup, error));
     OMT_TRY(omt_session_check_replayable(session, &graph->stateful, error));
     return verify(graph, session, setup, error);
 }
 
-omt_status omt_graph_capture(omt_graph *graph, omt_session *session, const omt_graph_setup *setup,
-                             omt_error *error) {
+omt_status omt_cuda_graph_capture(omt_cuda_graph *graph, omt_session *session,
+                                  const omt_cuda_graph_setup *setup, omt_error *error) {
     OMT_TRY(omt_session_check_capturable(session, error));
     OMT_TRY(omt_session_save_state(session, error));
     omt_status status = build(graph, session, setup, error);
@@ -207,11 +207,11 @@ omt_status omt_graph_capture(omt_graph *graph, omt_session *session, const omt_g
     if (finished != CUDA_SUCCESS)
         status = omt_cuda_check(finished, "running the model", error);
     if (status != OMT_OK)
-        omt_graph_free(graph, session);
+        omt_cuda_graph_free(graph, session);
     return status;
 }
 
-void omt_graph_free(omt_graph *graph, omt_session *session) {
+void omt_cuda_graph_free(omt_cuda_graph *graph, omt_session *session) {
     if (graph->recording)
         cuGraphDestroy(graph->recording);
     if (graph->whole)
@@ -220,5 +220,5 @@ void omt_graph_free(omt_graph *graph, omt_session *session) {
         cuGraphExecDestroy(graph->forward);
     omt_session_release_capture(session);
     free(graph->result.derivatives);
-    *graph = (omt_graph){0};
+    *graph = (omt_cuda_graph){0};
 }

@@ -34,7 +34,7 @@ omt_status omt_runner_create(omt_runner *runner, const omt_settings *settings,
 void omt_runner_free(omt_runner *runner) {
     omt_step_graph_free(&runner->step_graph);
     if (runner->session)
-        omt_graph_free(&runner->graph, runner->session);
+        omt_cuda_graph_free(&runner->graph, runner->session);
     omt_cuda_neighbors_free(runner->search);
     omt_transfer_free(&runner->transfer);
     omt_session_free(runner->session);
@@ -76,7 +76,7 @@ static void drop_graphs(omt_runner *runner, const char *reason) {
     omt_capture_lock();
     cuStreamSynchronize(stream_of(runner));
     omt_step_graph_free(&runner->step_graph);
-    omt_graph_free(&runner->graph, runner->session);
+    omt_cuda_graph_free(&runner->graph, runner->session);
     omt_capture_unlock();
     runner->graph_phase = OMT_GRAPH_WANTED;
     explain_no_graph(runner, reason);
@@ -183,8 +183,8 @@ static omt_status run_in_parts(omt_runner *runner, omt_error *error) {
         OMT_TRY(read_pair_count(runner, true, &redone, error));
     if (!replays(runner))
         return run_ordinary(runner, error);
-    return omt_graph_launch(&runner->graph, runner->session, runner->frame.request.forces,
-                            stream_of(runner), error);
+    return omt_cuda_graph_launch(&runner->graph, runner->session, runner->frame.request.forces,
+                                 stream_of(runner), error);
 }
 
 typedef struct {
@@ -199,7 +199,7 @@ typedef struct {
 static void describe_step(omt_runner *runner, step_kernels *kernels) {
     const omt_transfer *transfer = &runner->transfer;
     omt_step *step = &kernels->step;
-    omt_graph_point(&runner->graph, runner->session);
+    omt_cuda_graph_point(&runner->graph, runner->session);
     omt_count counts[OMT_COUNTS] = {
         [OMT_FAILED_ASSERTION] = {(uintptr_t)runner->session->result.failed.data, 0}};
     const omt_cuda_launch gather =
@@ -358,12 +358,13 @@ static omt_status go_without_graph(omt_runner *runner, omt_status status, omt_er
 
 omt_status omt_runner_capture(omt_runner *runner, omt_error *error) {
     omt_report *report = &runner->session->report;
-    const omt_graph_setup setup = {feed_capture, runner, runner->overlaps};
+    const omt_cuda_graph_setup setup = {feed_capture, runner, runner->overlaps};
     const double begun = omt_now();
     runner->phase = OMT_NO_RESULT;
     OMT_TRY(omt_handover_fork(runner->handover, error));
     const bool took_turn = lock_for_model(runner);
-    const omt_status status = omt_graph_capture(&runner->graph, runner->session, &setup, error);
+    const omt_status status =
+        omt_cuda_graph_capture(&runner->graph, runner->session, &setup, error);
     if (status == OMT_OK)
         add_step_graph(runner);
     unlock_for_model(took_turn);

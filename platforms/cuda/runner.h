@@ -33,7 +33,7 @@ typedef struct {
     bool searching; /* a search has been launched, and its count is still to be read */
 
     omt_graph_phase graph_phase;
-    omt_graph graph;
+    omt_cuda_graph graph;
     omt_step_graph step_graph;
 
     omt_run_phase phase;

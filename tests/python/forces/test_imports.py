@@ -1,6 +1,8 @@
 """Importing in any order, importing OpenMM alone, and a package that cannot load."""
 
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import openmm
@@ -91,3 +93,17 @@ def test_a_damaged_plugin_is_recorded(package):
     (package / "lib/plugins/libOpenMMTorchReference.so").write_bytes(b"")
     source = "import openmmtorch; print(openmmtorch._plugins.failures['Reference'])"
     assert "libOpenMMTorchReference.so" in run_python(source, package.parent).stdout
+
+
+def test_no_other_library_defines_a_name_of_the_main_one():
+    """In a C program the main library's would take its place, though not under Python."""
+
+    def names(library):
+        listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        return set(re.findall(r" [BDRT] (\w+)", listing))
+
+    package = Path(openmmtorch.__file__).parent
+    main = package / "lib/libOpenMMTorch.so"
+    others = set(package.rglob("*.so")) - {main}
+    assert len(others) >= 4
+    assert not names(main) & set().union(*map(names, others))
