@@ -21,6 +21,16 @@ size_t omt_matrix_index(const omt_setup *setup, size_t inputs, size_t input, siz
            output % 2;
 }
 
+/* Four consecutive outputs are two columns of one group of a strip, and two of its other. */
+size_t omt_wide_index(const omt_setup *setup, size_t inputs, size_t outputs, size_t input,
+                      size_t output) {
+    if (!setup->gpu)
+        return omt_matrix_index(setup, inputs, input, output);
+    const size_t column =
+        output / STRIP * STRIP + output % 4 / 2 * (STRIP / 2) + output % STRIP / 4 * 2 + output % 2;
+    return (input / STRIP * outputs + column) * STRIP + input % STRIP;
+}
+
 void *omt_place_numbers(omt_setup *setup, const double *values, size_t count) {
     return omt_memory_convert(&setup->arrays, values, count, setup->dtype);
 }

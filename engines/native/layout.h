@@ -20,6 +20,10 @@ int omt_pad_channels(int channels);
  * its sides are padded to whole strips, and it has `inputs` rows. */
 size_t omt_matrix_index(const omt_setup *setup, size_t inputs, size_t input, size_t output);
 
+/* The same for a wide product, which a GPU takes as backends/cuda/wide_runs.cu says. */
+size_t omt_wide_index(const omt_setup *setup, size_t inputs, size_t outputs, size_t input,
+                      size_t output);
+
 /* Where a coefficient lies in one knot of splines whose outputs are [paths, padded channels]. */
 size_t omt_knot_index(const omt_setup *setup, size_t paths, size_t padded, size_t path,
                       size_t channel);

@@ -143,6 +143,11 @@ omt_value omt_second_output(const omt_graph *g, omt_value first);
 /* The node that computes a value. */
 omt_node *omt_origin_of(omt_graph *g, omt_value x);
 
+/* A wide product. `matrices` has one for each degree, from all x's features of that degree to all
+ * of y's. On a GPU each element may have its own, `element_step` numbers after the last's. */
+omt_value omt_multiply_irreps(omt_graph *g, omt_value x, omt_shape y,
+                              const double *const matrices[OMT_MOST_DEGREES], size_t element_step);
+
 /* Gives a convolution its radial functions: as splines, or as a value of the edges, which it
  * returns, where a table for each pair of elements would be too large. `largest` becomes about the
  * size of the largest function. */

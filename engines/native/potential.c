@@ -116,7 +116,7 @@ static omt_status compile(omt_potential *potential, omt_error *error) {
     FILE *source = open_memstream(&text, &size);
     if (!source)
         return OMT_OUT_OF_MEMORY(error);
-    omt_emit_kernels(&potential->setup, &program->schedule, program->plans, source);
+    omt_emit_kernels(&potential->setup, &program->schedule, program->plans, program->twins, source);
     const bool failed = ferror(source) != 0;
     const omt_status status = fclose(source) != 0 || failed
                                   ? OMT_OUT_OF_MEMORY(error)

@@ -17,6 +17,46 @@ static void *place_totals(const omt_graph *g, omt_memory *scratch) {
     return omt_place_numbers(setup, totals, 2 * (size_t)setup->structures);
 }
 
+/* Of a kernel whose tiles have `tile` items, or of the first dimension of its grid. */
+static int count_tasks(const omt_program *self, const omt_kernel *kernel, int items, int tile) {
+    const int own = self->schedule.nodes[kernel->first].tasks[0];
+    if (own > 0)
+        return own;
+    if (!kernel->by_element)
+        return (items - 1) / tile + 1;
+    return kernel->kind == OMT_TILE_KERNEL ? self->element_tiles : self->job.wide_tile_count;
+}
+
+static bool is_wide(const omt_program *self, int index) {
+    return self->schedule.nodes[self->schedule.kernels[index].first].step.kind ==
+           OMT_OP_wide_product;
+}
+
+/* A GPU's wide products share these arrays. */
+static void place_for_wide_products(omt_program *self, omt_memory *scratch) {
+    omt_setup *setup = self->setup;
+    omt_job *job = &self->job;
+    size_t warps = 0;
+    size_t sums = 0;
+    for (int index = 0; index < self->schedule.kernel_count; index++) {
+        const omt_kernel *kernel = &self->schedule.kernels[index];
+        const omt_kernel_plan *plan = &self->plans[index];
+        if (is_wide(self, index) && kernel->by_element && !job->wide_tiles)
+            job->wide_tiles = omt_place_tiles(setup, scratch, plan->tile, &job->wide_tile_count);
+        if (!plan->has_pieces)
+            continue;
+        const size_t own = (size_t)count_tasks(self, kernel, setup->atoms, plan->tile) *
+                           plan->slices * plan->warps;
+        warps = own > warps ? own : warps;
+        sums = own * OMT_STRIP * plan->chunk > sums ? own * OMT_STRIP * plan->chunk : sums;
+    }
+    if (warps == 0)
+        return;
+    const unsigned *zeros = omt_memory_reserve(scratch, warps, sizeof *zeros);
+    job->finished_pieces = omt_memory_copy(&setup->arrays, zeros, warps, sizeof *zeros);
+    job->piece_sums = omt_memory_reserve(&setup->arrays, sums, omt_dtype_size(setup->dtype));
+}
+
 static omt_status place_job(omt_program *self, omt_graph *g) {
     omt_setup *setup = self->setup;
     omt_memory *arrays = &setup->arrays;
@@ -34,6 +74,8 @@ static omt_status place_job(omt_program *self, omt_graph *g) {
                                           omt_dtype_size(setup->dtype));
     job->finished_blocks = omt_memory_copy(arrays, &zero, 1, sizeof zero);
     job->block_energies = omt_memory_reserve(arrays, atoms, sizeof(double));
+    if (setup->gpu)
+        place_for_wide_products(self, &g->scratch);
     int **cells[] = {&job->cells.ends, &job->cells.sites, &job->cells.unsorted, &job->cells.cell_of,
                      &job->cells.arrivals};
     for (size_t i = 0; g->cell_size > 0 && i < sizeof cells / sizeof *cells; i++)
@@ -56,10 +98,12 @@ static omt_status prepare_gpu(omt_program *self, omt_error *error) {
     const size_t count = (size_t)schedule->kernel_count;
     self->plans = omt_memory_reserve(&setup->host, count, sizeof *self->plans);
     self->kernels = omt_memory_reserve(&setup->host, count, sizeof *self->kernels);
+    self->twins = omt_memory_reserve(&setup->host, count, sizeof *self->twins);
     OMT_TRY(setup->host.status);
+    omt_find_twins(schedule, self->twins);
     OMT_TRY(omt_plan_kernels(setup, schedule, self->plans, error));
     for (size_t kernel = 0; kernel < count; kernel++)
-        if (schedule->kernels[kernel].by_element)
+        if (schedule->kernels[kernel].by_element && !is_wide(self, (int)kernel))
             self->element_tile = self->plans[kernel].tile;
     return OMT_OK;
 }
@@ -132,7 +176,7 @@ void omt_program_free(omt_program *self) {
 omt_status omt_program_find_kernels(omt_program *self, void *module, omt_error *error) {
     for (int kernel = 0; kernel < self->schedule.kernel_count; kernel++) {
         char name[64] = "";
-        omt_name_kernel(&self->schedule, kernel, name, sizeof name);
+        omt_name_kernel(&self->schedule, self->twins[kernel].first, name, sizeof name);
         OMT_TRY(self->setup->gpu->find(module, name, self->plans[kernel].shared_bytes,
                                        &self->kernels[kernel], error));
     }
@@ -157,26 +201,28 @@ static int count_sharers(const omt_program *self, int index) {
     return wanted <= room ? wanted : room > 1 ? room : 1;
 }
 
-/* Of a kernel whose tiles have `tile` items, or of the first dimension of its grid. */
-static int count_tasks(const omt_program *self, const omt_kernel *kernel, int items, int tile) {
-    const int own = self->schedule.nodes[kernel->first].tasks[0];
-    return own > 0 ? own : kernel->by_element ? self->element_tiles : (items - 1) / tile + 1;
-}
-
 static omt_status launch(const omt_program *self, int index, omt_error *error) {
     const omt_setup *setup = self->setup;
     const omt_kernel *kernel = &self->schedule.kernels[index];
     const omt_kernel_plan *plan = &self->plans[index];
     const int items = count_items(self, kernel, self->job.evaluation.rows.capacity);
     const int blocks = count_tasks(self, kernel, items, plan->tile) * count_sharers(self, index);
-    const omt_launch launch = {
+    omt_job job = self->job;
+    omt_list_offsets(&self->schedule, self->twins, index, job.offsets);
+    omt_launch launch = {
         .kernel = self->kernels[index],
         .blocks = {(unsigned)blocks, (unsigned)plan->slices},
         .threads = (unsigned)plan->warps * OMT_LANES,
         .shared_bytes = plan->shared_bytes,
-        .argument = &self->job,
+        .argument = &job,
         .early = plan->starts_early,
     };
+    if (is_wide(self, index)) { /* each block takes task after task */
+        const long tasks = (long)blocks * plan->slices;
+        const long places = (long)setup->gpu->processors * plan->resident;
+        launch.blocks[0] = (unsigned)(tasks < places ? tasks : places);
+        launch.blocks[1] = 1;
+    }
     return setup->gpu->launch(&launch, setup->stream, error);
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     size_t scratch_bytes;
 
     omt_kernel_plan *plans; /* on a GPU */
+    omt_twin *twins;
     void **kernels;
 } omt_program;
 

@@ -1,6 +1,7 @@
 #include "engines/native/tables.h"
 
 #include "engines/native/vectorized.h"
+#include "engines/native/workers.h"
 
 #include <math.h>
 #include <string.h>
@@ -33,6 +34,7 @@ typedef struct {
     double *gram;       /* [width, width]: the matrix times its transpose, or NULL */
     int table, segment; /* in hand */
     double typical[2];  /* of that table, as add_squares() gives them */
+    double largest;     /* of what it has stored */
 } fitting;
 
 OMT_INLINE void add_multiple(double *restrict sums, double factor, const double *restrict row,
@@ -179,8 +181,8 @@ static omt_status refine(const fitting *f, double tolerance, int *intervals, omt
 }
 
 /* Knot `index`, counted through all the tables, takes the outputs of these features. */
-OMT_VECTORIZED void store_knot(const fitting *f, const double *features, size_t index,
-                               omt_splines *splines) {
+OMT_VECTORIZED void store_knot(fitting *f, const double *features, size_t index,
+                               const omt_splines *splines) {
     const double *matrix = f->functions->matrix;
     const int outputs = f->functions->outputs;
     double *coefficients = splines->outputs + index * outputs;
@@ -191,12 +193,12 @@ OMT_VECTORIZED void store_knot(const fitting *f, const double *features, size_t 
     if (splines->extra)
         splines->extra[index] = features[f->width];
     for (int i = 0; i < outputs; i++)
-        if (fabs(coefficients[i]) > splines->largest)
-            splines->largest = fabs(coefficients[i]);
+        if (fabs(coefficients[i]) > f->largest)
+            f->largest = fabs(coefficients[i]);
 }
 
 /* `first` is the segment's first knot in its table, not counting what differences add. */
-static omt_status fill_segment(const fitting *f, size_t first, omt_splines *splines,
+static omt_status fill_segment(fitting *f, size_t first, const omt_splines *splines,
                                omt_error *error) {
     omt_memory scratch = {.error = error};
     const int intervals = splines->grid.intervals[f->segment];
@@ -224,40 +226,88 @@ static omt_status fill_segment(const fitting *f, size_t first, omt_splines *spli
 static double *multiply_by_transpose(const double *matrix, size_t rows, size_t columns,
                                      omt_memory *memory) {
     double *product = omt_memory_reserve(memory, rows * rows, sizeof *product);
-    for (size_t i = 0; product && i < rows * rows; i++)
-        for (size_t k = 0; k < columns; k++)
-            product[i] += matrix[i / rows * columns + k] * matrix[i % rows * columns + k];
+    for (size_t i = 0; product && i < rows; i++)
+        for (size_t j = 0; j <= i; j++) {
+            double sum = 0;
+            for (size_t k = 0; k < columns; k++)
+                sum += matrix[i * columns + k] * matrix[j * columns + k];
+            product[i * rows + j] = product[j * rows + i] = sum;
+        }
     return product;
 }
 
-omt_status omt_tabulate(const omt_distance_functions *functions, omt_dtype dtype,
+/* The work on one table, which any thread may do. */
+typedef struct {
+    fitting f;
+    double tolerance;
+    const omt_splines *splines;
+    omt_spline_grid grid; /* that it needs, and at least that of `splines` */
+    omt_status status;
+    omt_error error;
+} table_task;
+
+static void choose_grid(const void *work, int index, int worker) {
+    table_task *task = (table_task *)work + index;
+    (void)worker;
+    task->grid = task->splines->grid;
+    find_typical(&task->f);
+    for (int segment = 0; segment < OMT_SEGMENTS && task->status == OMT_OK; segment++) {
+        task->f.segment = segment;
+        task->status =
+            refine(&task->f, task->tolerance, &task->grid.intervals[segment], &task->error);
+    }
+}
+
+static void fill_table(const void *work, int index, int worker) {
+    table_task *task = (table_task *)work + index;
+    (void)worker;
+    size_t first = 0;
+    for (int segment = 0; segment < OMT_SEGMENTS && task->status == OMT_OK; segment++) {
+        task->f.segment = segment;
+        task->status = fill_segment(&task->f, first, task->splines, &task->error);
+        first += count_knots(task->splines->grid.intervals[segment]);
+    }
+}
+
+/* Does the work on `count` tables, and gives `splines` the most that any of them found. */
+static omt_status run_tasks(omt_task *run, table_task *tasks, int count, int workers,
+                            omt_splines *splines, omt_error *error) {
+    omt_workers_run(run, count, tasks, workers);
+    for (const table_task *task = tasks; task < tasks + count; task++) {
+        if (task->status != OMT_OK) {
+            *error = task->error;
+            return task->status;
+        }
+        for (int segment = 0; segment < OMT_SEGMENTS; segment++)
+            if (task->grid.intervals[segment] > splines->grid.intervals[segment])
+                splines->grid.intervals[segment] = task->grid.intervals[segment];
+        splines->largest = fmax(splines->largest, task->f.largest);
+    }
+    return OMT_OK;
+}
+
+omt_status omt_tabulate(const omt_distance_functions *functions, omt_dtype dtype, int workers,
                         omt_memory *memory, omt_splines *splines) {
+    const int tables = functions->tables;
     fitting f = {.functions = functions, .width = functions->width};
     if (functions->matrix)
         f.gram = multiply_by_transpose(functions->matrix, f.width, functions->outputs, memory);
+    table_task *tasks = omt_memory_reserve(memory, (size_t)tables, sizeof *tasks);
     OMT_TRY(memory->status);
     *splines = (omt_splines){0};
-    int *intervals = splines->grid.intervals;
-    for (f.table = 0; f.table < functions->tables; f.table++) {
-        find_typical(&f);
-        for (f.segment = 0; f.segment < OMT_SEGMENTS; f.segment++)
-            OMT_TRY(refine(&f, TOLERANCES[dtype], &intervals[f.segment], memory->error));
-    }
+    for (f.table = 0; f.table < tables; f.table++)
+        tasks[f.table] = (table_task){f, TOLERANCES[dtype], splines};
+    /* The first table's grid is a good start for all the others. */
+    OMT_TRY(run_tasks(choose_grid, tasks, 1, 1, splines, memory->error));
+    OMT_TRY(run_tasks(choose_grid, tasks + 1, tables - 1, workers, splines, memory->error));
     for (int segment = 0; segment < OMT_SEGMENTS; segment++)
-        splines->knots += count_knots(intervals[segment]);
+        splines->knots += count_knots(splines->grid.intervals[segment]);
     if (functions->as_differences)
         splines->knots += (splines->knots - 1) / OMT_SPLINE_ORDER + 1;
-    const size_t knots = (size_t)functions->tables * splines->knots;
+    const size_t knots = (size_t)tables * splines->knots;
     splines->outputs = omt_memory_reserve(memory, knots * functions->outputs, sizeof(double));
     if (functions->has_extra)
         splines->extra = omt_memory_reserve(memory, knots, sizeof(double));
     OMT_TRY(memory->status);
-    for (f.table = 0; f.table < functions->tables; f.table++) {
-        size_t first = 0;
-        for (f.segment = 0; f.segment < OMT_SEGMENTS; f.segment++) {
-            OMT_TRY(fill_segment(&f, first, splines, memory->error));
-            first += count_knots(intervals[f.segment]);
-        }
-    }
-    return OMT_OK;
+    return run_tasks(fill_table, tasks, tables, workers, splines, memory->error);
 }

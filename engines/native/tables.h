@@ -36,8 +36,9 @@ typedef struct {
     double largest;  /* the size of the largest number in `outputs` */
 } omt_splines;
 
-/* The arrays are in `memory`, which is on the host. operators/splines.h evaluates them. */
-omt_status omt_tabulate(const omt_distance_functions *functions, omt_dtype dtype,
+/* The arrays are in `memory`, which is on the host. operators/splines.h evaluates them. They do
+ * not depend on the number of `workers`, which may all call `evaluate` at once. */
+omt_status omt_tabulate(const omt_distance_functions *functions, omt_dtype dtype, int workers,
                         omt_memory *memory, omt_splines *splines);
 
 /* Replaces `inputs` features by SiLU(features matrix + bias). `bias` may be NULL. */

@@ -27,8 +27,7 @@ omt_status compile(void *self, const char *source, CUmodule *module, omt_error *
         auto &gpu = *static_cast<CudaContext *>(self);
         if (gpu.getNumContexts() > 1) // its worker may be compiling, under the same file name
             gpu.getWorkThread().flush();
-        // In place of fast math. Without it, NVRTC takes a generic lambda for a host function.
-        *module = gpu.createModule(source, "-default-device");
+        *module = gpu.createModule(source, omt_cuda_options((int)gpu.getComputeCapability()));
         omt_stand_in_forget(OMT_MODULE, reinterpret_cast<uintptr_t>(*module)); // we unload it
         return OMT_OK;
     } catch (const std::exception &exception) {

@@ -1,5 +1,11 @@
 #include "platforms/cuda/driver.h"
 
+/* Without the first, NVRTC takes a generic lambda for a host function. Hopper's fastest products
+ * need a target of their own, which replaces the one that OpenMM names before it. */
+const char *omt_cuda_options(int major) {
+    return major == 9 ? "-default-device -arch=compute_90a" : "-default-device";
+}
+
 omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error) {
     if (result == CUDA_SUCCESS)
         return OMT_OK;

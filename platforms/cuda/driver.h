@@ -16,6 +16,9 @@ typedef struct {
     void *self;
 } omt_cuda_compiler;
 
+/* What the compiler is given, in place of OpenMM's fast math, for a GPU's major version. */
+const char *omt_cuda_options(int major);
+
 /* `action` completes "CUDA failed while ...". */
 omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error);
 

@@ -260,6 +260,37 @@ static void multiplyOnTensorCores(float (&sums)[4], const float *a, const float 
         sums[i] = (float)sum;
     }
 }
+
+// mma.m8n8k4 for float64.
+static void multiplyOnTensorCores(double *sums, double a, double b) {
+    struct Fragments {
+        double a, b;
+    };
+    const Fragments *lanes = fibers::exchange(Fragments{a, b});
+    const unsigned group = threadIdx.x % fibers::WARP / 4, place = threadIdx.x % 4;
+    for (unsigned i = 0; i < 8; i++)
+        sums[i / 4] += lanes[4 * group + i % 4].a * lanes[4 * (2 * place + i / 4) + i % 4].b;
+}
+#endif
+
+#ifdef OMT_WARP_GROUPS
+// A warp's part of wgmma.m64nNk16 for float16.
+template <int GROUPS>
+static void multiplyInWarpGroup(float (&sums)[GROUPS][4], const float *a, const float *b,
+                                bool adding) {
+    if (!adding)
+        memset(sums, 0, sizeof sums);
+    for (unsigned group = 0; group < GROUPS; group++) {
+        const float *words = b + 4 * fibers::WARP * group + threadIdx.x % fibers::WARP;
+        const float pair[] = {words[0], words[fibers::WARP]};
+        multiplyHalvesOnTensorCores(sums[group], a, pair);
+    }
+}
+
+template <class Sums, class Factors, class Begin>
+static void runWarpGroup(Sums & /*sums*/, Factors & /*factors*/, Begin begin) {
+    begin();
+}
 #endif
 
 #define sharedMemory() ((scalar *)fibers::shared)

@@ -92,6 +92,8 @@ class HostGpu:
         command += ["-fno-gnu-unique"]  # or two models would share their templates' static arrays
         command += ["-fno-strict-aliasing", "-include", ROOT / "tests/native/cuda_on_host.h"]
         command += ["-DOMT_TENSOR_CORES"] * self.tensor_cores
+        # Those of Hopper, which alone has so much shared memory.
+        command += ["-DOMT_WARP_GROUPS"] * (self.tensor_cores and self.table.shared_bytes > 200e3)
         done = subprocess.run([*command, "kernels.cpp", "-o", "kernels.so"], cwd=self.folder)
         if done.returncode == 0:
             self.kernels = C.CDLL(str(self.folder / "kernels.so"))

@@ -271,7 +271,7 @@ GRAPHS = {
         'g, CUTOFF, array(g, "centers"), array(g, "widths"), array(g, "mix"));',
     ),
     "tensor product of the elements": result(
-        "convolve_irreps convolve_irreps_gradient mix_irreps", "irreps(g, NULL)", irreps()
+        "convolve_irreps convolve_irreps_gradient wide_product", "irreps(g, NULL)", irreps()
     ),
     "tensor product of features": result(
         "convolve_irreps convolve_irreps_gradient from_fixed_point",

@@ -21,7 +21,8 @@ omt_radial omt_tabulate_radial(omt_graph *g, const omt_distance_functions *funct
     /* This is the slow part of loading, and is of no use once the GPU's memory has run out. */
     if (!omt_graph_is_sound(g) || g->setup->arrays.status != OMT_OK)
         return radial;
-    const omt_status status = omt_tabulate(functions, g->setup->dtype, &g->scratch, &splines);
+    const omt_status status =
+        omt_tabulate(functions, g->setup->dtype, g->setup->workers, &g->scratch, &splines);
     if (status != OMT_OK) {
         g->scratch.status = status;
         return radial;

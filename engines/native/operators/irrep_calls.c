@@ -1,5 +1,6 @@
 /* The calls of graph.h for spherical tensors, and for the readout that follows them. */
 #include "core/neighbors_geometry.h"
+#include "engines/native/backends/cuda/plan.h"
 #include "engines/native/nodes.h"
 
 #include <math.h>
@@ -119,6 +120,20 @@ static const void *place_matrices(omt_graph *g, omt_matrices matrices, int featu
     return placed;
 }
 
+/* For matrices that follow each other, one for each of x's features. */
+static omt_value mix_widely(omt_graph *g, omt_value x, omt_shape y, const omt_tensor *tensor,
+                            size_t element_step) {
+    omt_memory scratch = {.error = g->scratch.error};
+    const double *matrices[OMT_MOST_DEGREES] = {omt_tensor_values(tensor, &scratch)};
+    for (int degree = 1; matrices[0] && degree < OMT_MOST_DEGREES; degree++)
+        matrices[degree] = matrices[degree - 1] +
+                           (size_t)g->shapes[x].features[degree - 1] * y.channels * y.channels;
+    x = omt_graph_check(g, &scratch) ? omt_multiply_irreps(g, x, y, matrices, element_step)
+                                     : OMT_NO_VALUE;
+    omt_memory_free(&scratch);
+    return x;
+}
+
 omt_value omt_mix_irreps(omt_graph *g, omt_value x, omt_matrices matrices, const omt_tensor *bias) {
     if (!omt_graph_is_sound(g))
         return OMT_NO_VALUE;
@@ -131,6 +146,10 @@ omt_value omt_mix_irreps(omt_graph *g, omt_value x, omt_matrices matrices, const
     int degrees = 0;
     for (; degrees < OMT_MOST_DEGREES && shape.features[degrees] > 0; degrees++)
         features += step.integers[degrees] = shape.features[degrees];
+    if (!bias && matrices.count == features && g->shapes[x].rows > 1 &&
+        omt_mixes_wide(g->setup, features * side * side))
+        return mix_widely(g, x, irreps_up_to(degrees, shape.channels), matrices.tensor,
+                          by_element ? features * side * side : 0);
     step.integers[OMT_BY_ELEMENT] = by_element;
     step.integers[OMT_HAS_BIAS] = bias != NULL;
     step.integers[OMT_BOUNDED] = OMT_NOWHERE;

@@ -18,9 +18,10 @@
  *
  * wide_product: integers[l] counts the features of degree l before the product, and
  * integers[OMT_MOST_DEGREES + l] those after it. A value that is no spherical tensor has a feature
- * of degree 0 for each row. weights[0] is the place of a table of matrices, with one for each
- * feature of the result and, within that, each input of its degree. weights[2] is as
- * integers[OMT_BOUNDED] above.
+ * of degree 0 for each row, or on a GPU one for them all. weights[0] is the place of a table of
+ * matrices, with one for each feature of the result and, within that, each input of its degree. A
+ * node that is `by_element` has those for each species. weights[2] is as integers[OMT_BOUNDED]
+ * above.
  *
  * contract: The inputs are the features and any density. Output 0 is the polynomial's first output,
  * and any output 1 has them all. The step's table has integers[0] rows of weights for each element.

@@ -14,6 +14,12 @@ typedef struct {
     const OMT_SCALAR *values;
 } omt_table;
 
+/* Matrices in halves are in units of a power of two. */
+typedef struct {
+    const OMT_SCALAR *values;
+    float unit;
+} omt_matrix_table;
+
 /* A row for each element in each state of charge and spin that a structure has. */
 typedef struct {
     const OMT_SCALAR *values;

@@ -25,23 +25,29 @@ typedef struct {
     const double *first;
     size_t length; /* of the larger one's rows */
     omt_shape from, to;
+    bool is_wide; /* it is a wide product's */
 } submatrix;
+
+static size_t place_of(const omt_setup *setup, const submatrix *m, bool transposed, size_t row,
+                       size_t column) {
+    const size_t inputs = (size_t)omt_size_of(transposed ? &m->to : &m->from);
+    const size_t outputs = (size_t)omt_size_of(transposed ? &m->from : &m->to);
+    const size_t input = transposed ? column : row;
+    const size_t output = transposed ? row : column;
+    return m->is_wide ? omt_wide_index(setup, inputs, outputs, input, output)
+                      : omt_matrix_index(setup, inputs, input, output);
+}
 
 /* Writes it, or its transpose, as the back end takes it. A place there is the sum of one for the
  * row and one for the column. */
 static void lay_out(const omt_setup *setup, submatrix m, bool transposed, double *placed,
                     omt_memory *scratch) {
-    const size_t inputs = (size_t)omt_size_of(transposed ? &m.to : &m.from);
     const size_t columns = (size_t)count_numbers(&m.to);
     size_t *places = omt_memory_reserve(scratch, columns, sizeof *places);
-    for (size_t k = 0; places && k < columns; k++) {
-        const size_t index = padded_index(&m.to, (int)k);
-        places[k] = omt_matrix_index(setup, inputs, transposed ? index : 0, transposed ? 0 : index);
-    }
+    for (size_t k = 0; places && k < columns; k++)
+        places[k] = place_of(setup, &m, transposed, 0, padded_index(&m.to, (int)k));
     for (int i = 0; placed && places && i < count_numbers(&m.from); i++) {
-        const size_t index = padded_index(&m.from, i);
-        double *row = placed + omt_matrix_index(setup, inputs, transposed ? 0 : index,
-                                                transposed ? index : 0);
+        double *row = placed + place_of(setup, &m, transposed, padded_index(&m.from, i), 0);
         for (size_t k = 0; k < columns; k++)
             row[places[k]] = m.first[i * m.length + k];
     }
@@ -54,37 +60,50 @@ static void count_features(const omt_shape *x, int features[OMT_MOST_DEGREES]) {
     features[0] = features[0] ? features[0] : x->rows;
 }
 
+/* Matrices that are too large for the job's weights, and in float32 on a GPU are in halves. */
+static int place_table(omt_graph *g, omt_memory *scratch, const double *placed, size_t count,
+                       bool is_wide) {
+    double unit = 1;
+    const void *values = g->setup->gpu && g->setup->dtype == OMT_FLOAT32
+                             ? omt_place_halves(g->setup, scratch, placed, count, is_wide, &unit)
+                             : omt_place_numbers(g->setup, placed, count);
+    const omt_matrix_table table = {values, (float)unit};
+    return omt_keep_particulars(g, &table, sizeof table);
+}
+
 /* The table that operators/irreps.h describes, for a step or for its transpose. */
-static int place_wide_matrices(omt_graph *g, omt_step *step, const submatrix *of_degree,
-                               bool transposed) {
+static int place_wide_matrices(omt_graph *g, const omt_step *step, const submatrix *of_degree,
+                               size_t element_step, bool transposed) {
+    const omt_setup *setup = g->setup;
     const int *before = step->integers;
     const int *after = step->integers + OMT_MOST_DEGREES;
     const size_t size = (size_t)omt_size_of(&of_degree->from) * omt_size_of(&of_degree->to);
+    const int sets = element_step > 0 ? setup->species_count : 1;
     size_t count = 0;
     for (int degree = 0; degree < OMT_MOST_DEGREES; degree++)
-        count += size * before[degree] * after[degree];
+        count += size * sets * before[degree] * after[degree];
     omt_memory scratch = {.error = g->scratch.error};
     double *placed = omt_memory_reserve(&scratch, count, sizeof *placed);
     double *next = placed;
-    for (int degree = 0; placed && degree < OMT_MOST_DEGREES; degree++)
+    for (int k = 0; placed && k < sets * OMT_MOST_DEGREES; k++) {
+        const int degree = k % OMT_MOST_DEGREES;
         for (int i = 0; i < before[degree] * after[degree]; i++, next += size) {
             submatrix m = of_degree[degree];
             const size_t from = (size_t)(transposed ? i / after[degree] : i % before[degree]);
             const size_t to = (size_t)(transposed ? i % after[degree] : i / before[degree]);
-            m.first += from * m.from.channels * m.length + to * m.to.channels;
-            lay_out(g->setup, m, transposed, next, &scratch);
+            m.first += setup->elements[k / OMT_MOST_DEGREES] * element_step +
+                       from * m.from.channels * m.length + to * m.to.channels;
+            lay_out(setup, m, transposed, next, &scratch);
         }
-    const void *table = g->setup->gpu && g->setup->dtype == OMT_FLOAT32
-                            ? omt_place_halves(g->setup, &scratch, placed, count, &step->reals[0])
-                            : omt_place_numbers(g->setup, placed, count);
+    }
+    const int table = place_table(g, &scratch, placed, count, true);
     omt_graph_check(g, &scratch);
     omt_memory_free(&scratch);
-    return omt_keep_table(g, table);
+    return table;
 }
 
-/* `matrices` has one for each degree, from all x's features of that degree to all of y's. */
-static omt_value multiply_wide(omt_graph *g, omt_value x, omt_shape y,
-                               const double *const matrices[OMT_MOST_DEGREES]) {
+omt_value omt_multiply_irreps(omt_graph *g, omt_value x, omt_shape y,
+                              const double *const matrices[OMT_MOST_DEGREES], size_t element_step) {
     omt_step step = {OMT_OP_wide_product, {[2] = OMT_NOWHERE}};
     count_features(&g->shapes[x], step.integers);
     count_features(&y, step.integers + OMT_MOST_DEGREES);
@@ -94,10 +113,13 @@ static omt_value multiply_wide(omt_graph *g, omt_value x, omt_shape y,
             (submatrix){matrices[degree],
                         (size_t)step.integers[OMT_MOST_DEGREES + degree] * y.channels,
                         {1, g->shapes[x].channels},
-                        {1, y.channels}};
+                        {1, y.channels},
+                        .is_wide = true};
     for (int transposed = 0; transposed <= g->shapes[x].varies; transposed++)
-        step.weights[transposed] = place_wide_matrices(g, &step, of_degree, transposed);
-    return omt_emit(g, (omt_node){step, .in = {x}}, y, OMT_NO_SHAPE);
+        step.weights[transposed] =
+            place_wide_matrices(g, &step, of_degree, element_step, transposed);
+    return omt_emit(g, (omt_node){step, .in = {x}, .by_element = element_step > 0}, y,
+                    OMT_NO_SHAPE);
 }
 
 /* A product with `count` matrices from x to y, which lie side by side in rows of `length` numbers.
@@ -112,25 +134,28 @@ static omt_value multiply(omt_graph *g, omt_value value, omt_shape y, const doub
         m.from.rows = m.to.rows = 1;
     const size_t inputs = (size_t)omt_size_of(&m.from);
     const size_t outputs = (size_t)omt_size_of(&m.to);
-    if (y.on_edges && !g->recomputes_edges && inputs * outputs > OMT_WIDE_MATRIX &&
-        length == count_numbers(&y))
-        return multiply_wide(g, value, y, (const double *[OMT_MOST_DEGREES]){matrices});
+    const bool is_wide = count == 1 && !(y.on_edges && g->recomputes_edges) &&
+                         omt_multiplies_wide(g->setup, y.on_edges, inputs * outputs);
     const bool in_halves = count == 1 && omt_multiplies_halves(g->setup, y.on_edges,
                                                                inputs > outputs ? inputs : outputs);
     omt_node node = {{OMT_OP_dense, .integers = {count, in_halves}}, .in = {value}};
+    if (is_wide) /* from one scalar feature, which has all the rows, to another */
+        node.step =
+            (omt_step){OMT_OP_wide_product, {[2] = OMT_NOWHERE}, {1, [OMT_MOST_DEGREES] = 1}};
+    m.is_wide = is_wide;
+    const bool in_table = is_wide || in_halves;
     for (int transposed = 0; transposed <= m.from.varies; transposed++) {
         omt_memory scratch = {.error = g->scratch.error};
-        double *placed = in_halves ? omt_memory_reserve(&scratch, inputs * outputs, sizeof *placed)
-                                   : omt_reserve_weights(g, count * inputs * outputs,
-                                                         &node.step.weights[transposed]);
+        double *placed = in_table ? omt_memory_reserve(&scratch, inputs * outputs, sizeof *placed)
+                                  : omt_reserve_weights(g, count * inputs * outputs,
+                                                        &node.step.weights[transposed]);
         for (size_t part = 0; placed && part < (size_t)count; part++) {
             m.first = matrices + part * count_numbers(&m.to);
             lay_out(g->setup, m, transposed, placed + part * inputs * outputs, &scratch);
         }
-        if (in_halves)
+        if (in_table)
             node.step.weights[transposed] =
-                omt_keep_table(g, omt_place_halves(g->setup, &scratch, placed, inputs * outputs,
-                                                   &node.step.reals[0]));
+                place_table(g, &scratch, placed, inputs * outputs, is_wide);
         omt_graph_check(g, &scratch);
         omt_memory_free(&scratch);
     }
@@ -232,7 +257,7 @@ omt_value omt_map_irreps(omt_graph *g, omt_value x, const char *name, int scalar
                                               y.features[degree] * channels),
                               &scratch);
     }
-    x = omt_graph_check(g, &scratch) ? multiply_wide(g, x, y, matrices) : OMT_NO_VALUE;
+    x = omt_graph_check(g, &scratch) ? omt_multiply_irreps(g, x, y, matrices, 0) : OMT_NO_VALUE;
     omt_memory_free(&scratch);
     return x;
 }

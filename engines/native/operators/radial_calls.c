@@ -10,8 +10,10 @@ enum { OMT_WIDEST_RADIAL = OMT_MOST_FEATURES };
 #include "engines/native/operators/radial_network.h"
 #include "engines/native/operators/splines.h"
 
-/* Larger tables take seconds to fill and miss every cache, so they gain little on the networks. */
-static const double MOST_TABLE_BYTES = 128e6;
+/* Larger tables take seconds to fill. That still pays for a model so wide that the pairs of a
+ * molecule's few elements need them, since its networks are slow too. */
+static const double MOST_TABLE_BYTES = 128e6, MOST_BYTES_OF_FEW_TABLES = 1e9;
+enum { FEW_TABLES = 100 };
 static const double NEAREST = 1e-12; /* nm: the basis divides by the distance */
 
 /* Pairs of elements whose radii have the same sum, their reach, have the same functions, unless the
@@ -177,7 +179,8 @@ static omt_splines tabulate(builder *b, pair_classes classes) {
                                               .as_differences = true};
     omt_splines splines = {0};
     if (b->scratch.status == OMT_OK)
-        b->scratch.status = omt_tabulate(&functions, setup->dtype, &b->scratch, &splines);
+        b->scratch.status =
+            omt_tabulate(&functions, setup->dtype, setup->workers, &b->scratch, &splines);
     return splines;
 }
 
@@ -193,7 +196,7 @@ static bool tables_fit(builder *b, double *largest) {
     return (double)b->classes.count * splines.knots * (double)b->network->model_functions *
                omt_pad_channels(b->channels) / b->channels *
                (double)omt_dtype_size(b->g->setup->dtype) <=
-           MOST_TABLE_BYTES;
+           (b->classes.count <= FEW_TABLES ? MOST_BYTES_OF_FEW_TABLES : MOST_TABLE_BYTES);
 }
 
 static void place_tables(builder *b, omt_convolution_arrays *arrays, double *largest) {

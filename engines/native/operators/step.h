@@ -102,7 +102,9 @@ enum {
     OMT_EXPONENT_BITS = 10,  /* of the whole part of what raise_complement() takes */
     OMT_ROW_THREADS = 128,   /* of a block that describes one atom's environment */
     OMT_MOST_REFERENCES = 8, /* of an element, in D3 */
-    OMT_D3_ROW = 16,         /* numbers for each element: see terms/d3.h */
+    OMT_MOST_OFFSETS = 32,   /* in which kernels that share their code differ */
+    OMT_OFFSET_BITS = 0x7ffffff8, /* that those may have */
+    OMT_D3_ROW = 16,              /* numbers for each element: see terms/d3.h */
 };
 
 /* What operators choose among. */
@@ -165,6 +167,13 @@ typedef struct {
     /* On a GPU alone: see sumOverBlocks. */
     unsigned *finished_blocks;
     double *block_energies;
+    /* For wide products: their tiles of one element, and what each warp of a piece leaves. */
+    const int *wide_tiles;
+    int wide_tile_count;
+    unsigned *finished_pieces;
+    OMT_SCALAR *piece_sums;
+
+    int offsets[OMT_MOST_OFFSETS]; /* of this launch: see backends/cuda/twins.h */
 
     /* See particulars.h. They come last, since a kernel takes only as many as its model has. */
     __attribute__((aligned(8))) unsigned char particulars[OMT_PARTICULAR_BYTES];

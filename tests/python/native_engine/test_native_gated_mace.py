@@ -138,7 +138,7 @@ def test_a_clash_changes_no_bit_of_another_structure_in_the_same_large_tile(tmp_
     gpu = HostGpu(tmp_path, processors=16, tensor_cores=False)
     structures = {"structures": np.repeat([0, 1], 70), "charges": [0, 0]}
     potential = Potential(converted("mh-1"), np.tile(numbers, 2), "float32", gpu, **structures)
-    assert "tileOfAtoms<128>" in gpu.source
+    assert "int TILE = 128;" in gpu.source
     starts, partners, vectors = find_rows(np.concatenate([positions, positions + 3]), None, 0.45)
     calm = potential.evaluate(starts, partners, vectors)["forces"]
     wanted = upstream(gated("mh-1"), Case(numbers, positions))["forces"]

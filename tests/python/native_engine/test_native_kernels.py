@@ -139,7 +139,8 @@ def test_a_model_too_wide_for_the_gpu_is_refused(tmp_path):
     [
         ("unusual", "float32", 20, "compute_75"),
         ("three-layer", "float64", 3000, "compute_120"),
-        ("mpa-0", "float32", 3000, "compute_90"),
+        ("off-small", "float32", 3000, "compute_86"),
+        ("mpa-0", "float32", 3000, "compute_90a"),
     ],
 )
 def test_nvrtc_compiles_them(shape, dtype, atoms, architecture):
@@ -147,7 +148,8 @@ def test_nvrtc_compiles_them(shape, dtype, atoms, architecture):
     source = kernel_source(converted(shape), np.resize(mace_models.ELEMENTS, atoms), dtype)
     ptx = compile_with_nvrtc(source, architecture)
     assert "_convolve_irreps_gradient(" in ptx
-    assert ("mma.sync" in ptx) == (architecture == "compute_90")
+    assert ("mma.sync" in ptx) == (architecture != "compute_75")
+    assert ("wgmma.mma_async" in ptx) == (architecture == "compute_90a")
 
 
 def test_nvrtc_compiles_the_radial_networks():

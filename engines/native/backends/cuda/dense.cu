@@ -1,6 +1,6 @@
 // Three schedules of a dense layer; half_products.cu and wide_products.cu have two more. Each
-// begins with a barrier of its own. integers[0] of the step is 1, or the number of a tensor's
-// parts, which then each have a matrix for their 1, 3 and 5 rows.
+// of these begins with a barrier of its own. integers[0] of the step is 1, or the number of a
+// tensor's parts, which then each have a matrix for their 1, 3 and 5 rows.
 
 // A tile's products are called from many places, and a step would wait for each copy's
 // instructions.
@@ -158,10 +158,11 @@ struct Spread {
         __syncthreads();
     }
 
-    OMT_INLINE void loadSums(int slot, int within, scalar (&sum)[1][1]) {
-        sum[0][0] = 0;
+    OMT_INLINE scalar sumOf(int slot, int within) {
+        scalar sum = 0;
         OMT_UNROLLED(split, SPLITS) {
-            sum[0][0] += sharedMemory()[(split * TILE + slot) * STEP + within];
+            sum += sharedMemory()[(split * TILE + slot) * STEP + within];
         }
+        return sum;
     }
 };

@@ -5,6 +5,8 @@
 #include "core/text.h"
 #include "engines/native/backends/cuda/source.h"
 
+#include <limits.h>
+
 /* NOLINTBEGIN(cert-err33-c): a failed write shows when the stream is closed. */
 
 /* The files of kernel text, each after those that it needs. */
@@ -15,7 +17,8 @@
     X(tensor_convolution) X(shells) X(equilibration) X(radial_network) X(radial_tables) X(irreps) \
     X(gate) X(edge_features) X(readout) X(environment) X(ensemble) X(external) X(zbl) \
     X(pair_terms) X(far) X(partners) X(coulomb) X(d3) X(tiles) X(dense) X(half_products) \
-    X(wide_products) X(walks) X(convolution) X(irrep_tiles) X(environment_rows) X(ensemble_tiles)
+    X(weight_ring) X(wide_runs) X(wide_products) X(walks) X(convolution) X(irrep_tiles) \
+    X(environment_rows) X(ensemble_tiles)
 /* clang-format on */
 #define OMT_DECLARE_TEXT(name) extern const char omt_source_##name[];
 OMT_TEXTS(OMT_DECLARE_TEXT)
@@ -33,10 +36,18 @@ static const omt_operator_traits *traits_of(const omt_node *node) {
     return &omt_operators[node->step.kind];
 }
 
+/* The lowest integers stand for the job's offsets. */
+static void write_integer(FILE *source, int value) {
+    if (value < INT_MIN + OMT_MOST_OFFSETS)
+        fprintf(source, "job.offsets[%d] & OMT_OFFSET_BITS, ", value - INT_MIN);
+    else
+        fprintf(source, "%d, ", value);
+}
+
 static void write_integers(FILE *source, const int *values, int count) {
     fputc('{', source);
     for (int i = 0; i < count; i++)
-        fprintf(source, "%d, ", values[i]);
+        write_integer(source, values[i]);
     fputs("}, ", source);
 }
 
@@ -48,8 +59,15 @@ static void write_operands(FILE *source, const omt_operand *operands, int count)
     fputs("}, ", source);
 }
 
-static void write_step(FILE *source, const omt_step *s, int index) {
-    fprintf(source, "constexpr omt_step s%d = {%d, ", index, s->kind);
+static void write_step(const emitter *e, const omt_twin *twin, int index) {
+    FILE *source = e->source;
+    omt_step step = e->nodes[index].step;
+    const omt_step *s = &step;
+    for (int i = 0; i < twin->count; i++)
+        if (e->kernel->first + twin->places[i] / OMT_STEP_OFFSETS == index)
+            *omt_offset_at(&step, twin->places[i]) = INT_MIN + i;
+    fprintf(source, "%s omt_step s%d = {%d, ", twin->count > 0 ? "const" : "constexpr", index,
+            s->kind);
     write_integers(source, s->weights, sizeof s->weights / sizeof *s->weights);
     write_integers(source, s->integers, sizeof s->integers / sizeof *s->integers);
     fputc('{', source);
@@ -59,8 +77,9 @@ static void write_step(FILE *source, const omt_step *s, int index) {
     }
     fputs("}, {", source);
     write_integers(source, s->grid.intervals, OMT_SEGMENTS);
-    fprintf(source, "}, %d, %d, %d, %d, ", s->particulars, s->has_energies, s->has_far_terms,
-            s->written_shares);
+    fputs("}, ", source);
+    write_integer(source, s->particulars);
+    fprintf(source, "%d, %d, %d, ", s->has_energies, s->has_far_terms, s->written_shares);
     write_operands(source, s->in, OMT_INPUTS);
     write_operands(source, s->out, OMT_OUTPUTS);
     fputs("};\n", source);
@@ -96,11 +115,10 @@ static void write_channel_steps(const emitter *e, int first, int end, int count)
                     e->nodes[n].in[i], count, e->nodes[n].step.in[i].rows, n, i, e->nodes[n].in[i]);
     for (int n = first; n < end; n++) {
         const omt_node *node = &e->nodes[n];
-        for (int i = 0; i < OMT_OUTPUTS && node->out[i]; i++)
+        const bool is_given = traits_of(node)->level == OMT_DENSE; /* its sums are there already */
+        for (int i = 0; i < OMT_OUTPUTS && node->out[i] && !is_given; i++)
             fprintf(source, "scalar v%d[%d][%d]; ", node->out[i], count, node->step.out[i].rows);
-        if (traits_of(node)->level == OMT_DENSE) {
-            fprintf(source, "Layer::loadSums(slot, within, v%d);\n", node->out[0]);
-        } else {
+        if (!is_given) {
             fprintf(source, "OMT_UNROLLED(i, %d) { const column all[] = {", count);
             for (int i = 0; i < OMT_INPUTS + OMT_OUTPUTS; i++) {
                 const omt_value x = i >= OMT_INPUTS      ? node->out[i - OMT_INPUTS]
@@ -111,7 +129,8 @@ static void write_channel_steps(const emitter *e, int first, int end, int count)
                 else
                     fputs("{}, ", source);
             }
-            fprintf(source, "}; %s(&t, &s%d, slot, channel + i, all, all + OMT_INPUTS); }\n",
+            fprintf(source,
+                    "}; %s(&t, &s%d, slot, channel + channelOffset(i), all, all + OMT_INPUTS); }\n",
                     traits_of(node)->name, n);
         }
         for (int i = 0; i < OMT_OUTPUTS && node->out[i]; i++)
@@ -249,6 +268,8 @@ static void write_spread_kernel(const emitter *e) {
             "#pragma unroll 4\nOMT_EACH_CHANNEL(t, %d, %d) {\nconst int within = channel;\n"
             "channel += blockIdx.y * %d;\nif (channel >= %d) continue;\n",
             plan->chunk, e->threads, plan->chunk, s->out[0].width);
+    fprintf(e->source, "scalar v%d[1][1] = {Layer::sumOf(slot, within)};\n",
+            e->nodes[first].out[0]);
     write_channel_steps(e, first, e->kernel->end, 1);
     fputs("}\n", e->source);
 }
@@ -256,17 +277,11 @@ static void write_spread_kernel(const emitter *e) {
 static void write_wide_kernel(const emitter *e) {
     const int first = e->kernel->first;
     fprintf(e->source,
-            "typedef WideProduct<Operator%d> Layer;\n"
-            "const tile t = tileOf%s<%d>(job, 0, Layer::tileIndex());\n"
-            "Layer(t, s%d).multiply();\n",
-            first, e->kernel->on_edges ? "Edges" : "Atoms", e->plan->tile, first);
-    fprintf(e->source,
-            "#pragma unroll 2\nOMT_EACH_CHANNEL(t, %d, %d) {\nconst int within = %d * channel;\n"
-            "if (within >= Layer::countOutputs()) continue;\n"
-            "channel = Layer::firstOutput() + within;\n",
-            e->plan->chunk / e->plan->channels, e->threads, e->plan->channels);
-    write_channel_steps(e, first, e->kernel->end, e->plan->channels);
-    fputs("}\n", e->source);
+            "WideProduct<Operator%d>::multiply(job, s%d, "
+            "[&](const tile &t, int channel, auto &v%d) {\nconst int slot = 0;\n",
+            first, first, e->nodes[first].out[0]);
+    write_channel_steps(e, first, e->kernel->end, e->plan->chunk / 4);
+    fputs("});\n", e->source);
 }
 
 static void write_body(const emitter *e) {
@@ -340,11 +355,13 @@ static void write_preamble(const omt_setup *setup, const omt_schedule *schedule,
 }
 
 void omt_emit_kernels(const omt_setup *setup, const omt_schedule *schedule,
-                      const omt_kernel_plan *plans, FILE *source) {
+                      const omt_kernel_plan *plans, const omt_twin *twins, FILE *source) {
     write_preamble(setup, schedule, source);
 #define OMT_WRITE_TEXT(name) fputs(omt_source_##name, source);
     OMT_TEXTS(OMT_WRITE_TEXT)
     for (int index = 0; index < schedule->kernel_count; index++) {
+        if (twins[index].first != index)
+            continue;
         const emitter e = {source,
                            schedule->nodes,
                            &schedule->kernels[index],
@@ -358,7 +375,7 @@ void omt_emit_kernels(const omt_setup *setup, const omt_schedule *schedule,
         fprintf(source, "\nOMT_KERNEL(%d, %d) %s(OMT_ARGUMENT omt_job job) {\n", e.threads,
                 e.plan->resident, name);
         for (int n = e.kernel->first; n < e.kernel->end; n++)
-            write_step(source, &e.nodes[n].step, n);
+            write_step(&e, &twins[index], n);
         write_body(&e);
         fputs("}\n", source);
     }

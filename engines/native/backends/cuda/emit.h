@@ -3,12 +3,13 @@
 #define OMT_NATIVE_CUDA_EMIT_H
 
 #include "engines/native/backends/cuda/plan.h"
+#include "engines/native/backends/cuda/twins.h"
 
 #include <stdio.h>
 
 /* All that one compilation needs, with the kernels of forces.cu. */
 void omt_emit_kernels(const omt_setup *setup, const omt_schedule *schedule,
-                      const omt_kernel_plan *plans, FILE *source);
+                      const omt_kernel_plan *plans, const omt_twin *twins, FILE *source);
 
 /* Such as kernel2_convolve_irreps, after its first operator. */
 void omt_name_kernel(const omt_schedule *schedule, int kernel, char *name, size_t size);

@@ -96,13 +96,12 @@ static void write_mixing(FILE *source, const omt_step *s, const omt_kernel_plan 
                         {"SPLITS", plan->splits}, {"LOADS", plan->ahead}, {"AWAITS", is_first});
 }
 
-/* Its operands are flat, so the width of a row follows from their number. */
-static void write_wide_product(FILE *source, const omt_step *s, const omt_kernel_plan *plan) {
-    int rows = s->integers[0];
-    for (int degree = 1; degree < OMT_MOST_DEGREES; degree++)
-        rows += s->integers[degree] * (2 * degree + 1);
-    OMT_WRITE_CONSTANTS(source, {"INPUTS", s->in[0].width / rows}, {"CHUNK", plan->chunk},
-                        {"STRIPS", plan->strips}, {"DEPTH", plan->ahead});
+static void write_wide_product(FILE *source, const omt_node *node, const omt_kernel_plan *plan) {
+    const omt_step *s = &node->step;
+    OMT_WRITE_CONSTANTS(source, {"INPUTS", omt_wide_inputs(s)}, {"OUTPUTS", omt_wide_outputs(s)},
+                        {"CHUNK", plan->chunk}, {"STEPS", plan->strips}, {"STAGES", plan->ahead},
+                        {"PIECE", plan->piece}, {"HAS_PIECES", plan->has_pieces},
+                        {"SLICES", plan->slices}, {"BY_ELEMENT", node->by_element});
 }
 
 static void write_contraction(const omt_setup *setup, FILE *source, const omt_node *node,
@@ -150,7 +149,7 @@ void omt_emit_operator(const omt_setup *setup, const omt_kernel *kernel,
         OMT_WRITE_CONSTANTS(source, {"DEPTH", s->integers[OMT_DEPTH]},
                             {"SLOT_STEP", plan->slot_step});
     } else if (s->kind == OMT_OP_wide_product) {
-        write_wide_product(source, s, plan);
+        write_wide_product(source, node, plan);
     } else if (s->kind == OMT_OP_mix_irreps) {
         write_mixing(source, s, plan, n == kernel->first);
     } else if (level == OMT_OWN_TILE) {

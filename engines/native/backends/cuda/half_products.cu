@@ -8,6 +8,10 @@
 // The inputs are split here, into output 1 of the step: each packet becomes its four high halves
 // and its four low ones. float16 has a short range, so each item is first scaled by a power of two.
 
+OMT_INLINE const omt_matrix_table *matrixOf(const omt_job &job, const omt_step &s) {
+    return OMT_PARTICULARS(omt_matrix_table, &job, s.weights[0]);
+}
+
 #if OMT_SINGLE_PRECISION
 #ifdef __CUDA_ARCH__
 OMT_INLINE float packHalves(float first, float second) {
@@ -98,7 +102,7 @@ OMT_INLINE void splitItem(const tile &t, const omt_step &s, int slot) {
     const float scale = scaleFor(largest);
     __syncwarp();
     if (laneIndex() == 0)
-        restorerOf(t, slot) = restorerFor(largest) * (float)s.reals[0];
+        restorerOf(t, slot) = restorerFor(largest) * matrixOf(*t.job, s)->unit;
     OMT_UNROLLED(i, PACKETS) {
         const Packet<4> halves = splitIntoHalves(x[i], scale);
         if (4 * (i * LANES + laneIndex()) < INPUTS)
@@ -194,8 +198,7 @@ struct HalfProduct {
     }
 
     __device__ __forceinline__ void open(int strip) {
-        weights = asBase(OMT_PARTICULARS(omt_table, t.job, s.weights[0])->values +
-                         strip * STRIP * INPUTS + 4 * laneIndex());
+        weights = asBase(matrixOf(*t.job, s)->values + strip * STRIP * INPUTS + 4 * laneIndex());
         OMT_UNROLLED(step, DEPTH) {
             fetch(weights, step);
         }

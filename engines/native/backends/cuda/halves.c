@@ -23,20 +23,30 @@ static uint16_t take_half(double *rest) {
     return sign | (uint16_t)((rounded.bits >> 13) - ((127 - 15) << 10));
 }
 
-/* A lane's first packet takes the high halves of its eight weights, and its second the low ones. */
+/* Where number `i` of a matrix has its high half, or with a `part` of 1 its low one. In a tile's
+ * product a lane's first packet takes the high halves of its eight weights, and its second the low
+ * ones. */
+static size_t place_half(size_t i, size_t part, bool is_wide) {
+    if (is_wide) {
+        const size_t matrix = i / (STEP / 2) * 4 + 2 * part + i % PACKET / 2;
+        return 2 * (matrix * OMT_LANES + i % (STEP / 2) / PACKET) + i % 2;
+    }
+    const size_t packet = i / STEP * STEP + i % (STEP / 2) / PACKET * PACKET;
+    const size_t word = i % STEP / (STEP / 2) * 2 + i % 2;
+    return 2 * (packet + part * STEP / 2 + word) + i % PACKET / 2;
+}
+
 const void *omt_place_halves(omt_setup *setup, omt_memory *scratch, const double *matrix,
-                             size_t count, double *unit) {
+                             size_t count, bool is_wide, double *unit) {
     uint16_t *halves = omt_memory_reserve(scratch, 2 * count, sizeof *halves);
     double largest = 0x1p-100;
     for (size_t i = 0; halves && i < count; i++)
         largest = fabs(matrix[i]) > largest ? fabs(matrix[i]) : largest;
     *unit = ldexp(1, ilogb(largest) + 1 - HIGHEST_EXPONENT);
     for (size_t i = 0; halves && i < count; i++) {
-        const size_t packet = i / STEP * STEP + i % (STEP / 2) / PACKET * PACKET;
-        const size_t word = i % STEP / (STEP / 2) * 2 + i % 2;
         double rest = matrix[i] / *unit;
         for (size_t part = 0; part < 2; part++)
-            halves[2 * (packet + part * STEP / 2 + word) + i % PACKET / 2] = take_half(&rest);
+            halves[place_half(i, part, is_wide)] = take_half(&rest);
     }
     return omt_memory_copy(&setup->arrays, halves, 2 * count, sizeof *halves);
 }

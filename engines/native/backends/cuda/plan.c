@@ -15,6 +15,10 @@ static int least(int a, int b) {
     return a < b ? a : b;
 }
 
+static bool has_element_tiles(const omt_kernel *kernel) {
+    return kernel->by_element && kernel->kind == OMT_TILE_KERNEL;
+}
+
 /* On a multiprocessor at once. More would leave each too few registers to fetch ahead. */
 static int count_warps(const omt_setup *setup) {
     return setup->dtype == OMT_FLOAT32 ? 16 : 8;
@@ -31,23 +35,42 @@ int omt_atoms_per_processor(const omt_setup *setup) {
     return count;
 }
 
+bool omt_fills_gpu(const omt_setup *setup) {
+    return setup->atoms > COLUMNS * setup->gpu->processors;
+}
+
 bool omt_is_thinly_spread(const omt_setup *setup) {
     return omt_atoms_per_processor(setup) <= 2;
 }
 
-/* On a GPU that other forces or spherical tensors fill, blocks that start early take the places of
- * those that could work. Beside other forces, only a chain that outlasts them still gains. */
+/* On a GPU that other forces fill, blocks that start early take the places of those that could
+ * work, so only a chain that outlasts those forces still gains. */
+static bool may_start_early(const omt_setup *setup, const omt_schedule *schedule) {
+    return setup->gpu->starts_early &&
+           (!setup->gpu->is_busy || schedule->kernel_count >= LONG_CHAIN);
+}
+
+/* Early blocks of a convolution of spherical tensors load the multiprocessors unevenly. */
 bool omt_starts_early(const omt_setup *setup, const omt_schedule *schedule) {
-    bool gains =
-        setup->gpu->starts_early && (!setup->gpu->is_busy || schedule->kernel_count >= LONG_CHAIN);
+    bool gains = may_start_early(setup, schedule);
     for (int kernel = 0; kernel < schedule->kernel_count; kernel++)
         gains &= !schedule->kernels[kernel].by_element || omt_atoms_per_processor(setup) == 1;
     return gains;
 }
 
+/* The first waits for the list, which all the others may then read at once. */
+static bool starts_early(const omt_setup *setup, const omt_schedule *schedule, int index) {
+    const omt_kernel_kind kind = schedule->kernels[index].kind;
+    if (index == 0 || index >= schedule->kernel_count - schedule->outputs)
+        return false;
+    if (kind == OMT_SPREAD_KERNEL || (kind == OMT_TILE_KERNEL && omt_fills_gpu(setup)))
+        return may_start_early(setup, schedule);
+    return omt_starts_early(setup, schedule);
+}
+
 bool omt_multiplies_halves(const omt_setup *setup, bool on_edges, size_t inputs) {
     return setup->gpu && setup->dtype == OMT_FLOAT32 && inputs <= MOST_SPLIT_INPUTS &&
-           (on_edges || setup->atoms > COLUMNS * setup->gpu->processors);
+           (on_edges || omt_fills_gpu(setup));
 }
 
 bool omt_sums_in_chunks(const omt_setup *setup) {
@@ -169,7 +192,7 @@ static bool plan_element_tiles(const omt_setup *setup, const omt_schedule *sched
                                omt_kernel_plan *plans) {
     bool is_good = true;
     for (int index = 0; index < schedule->kernel_count; index++)
-        if (schedule->kernels[index].by_element)
+        if (has_element_tiles(&schedule->kernels[index]))
             is_good &= omt_plan_element_tiles(setup, schedule, &schedule->kernels[index], tile,
                                               &plans[index]);
     return is_good;
@@ -178,12 +201,14 @@ static bool plan_element_tiles(const omt_setup *setup, const omt_schedule *sched
 omt_status omt_plan_kernels(const omt_setup *setup, const omt_schedule *schedule,
                             omt_kernel_plan *plans, omt_error *error) {
     int tile = omt_atoms_per_processor(setup);
+    if (tile == COLUMNS && !omt_fills_gpu(setup)) /* or too few tiles would hide their latency */
+        tile /= 2;
     while (!plan_element_tiles(setup, schedule, tile, plans) && tile > 1)
         tile /= 2;
     for (int index = 0; index < schedule->kernel_count; index++) {
         const omt_kernel *kernel = &schedule->kernels[index];
         omt_kernel_plan *plan = &plans[index];
-        if (!kernel->by_element)
+        if (!has_element_tiles(kernel))
             *plan = plan_kernel(setup, kernel, schedule->nodes);
         const int fitting = omt_resident_blocks(setup->gpu, plan->warps * OMT_LANES,
                                                 OMT_REGISTERS / OMT_LANES / count_warps(setup),
@@ -195,9 +220,7 @@ omt_status omt_plan_kernels(const omt_setup *setup, const omt_schedule *schedule
                 "precision, or the CPU platform.");
         plan->resident = plan->resident > 0 ? plan->resident : fitting;
         plan->slices = plan->slices > 0 ? plan->slices : 1;
-        /* The first waits for the list, which all the others may then read at once. */
-        plan->starts_early = index > 0 && index < schedule->kernel_count - schedule->outputs &&
-                             omt_starts_early(setup, schedule);
+        plan->starts_early = starts_early(setup, schedule, index);
     }
     return OMT_OK;
 }

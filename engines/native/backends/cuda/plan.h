@@ -19,11 +19,17 @@ typedef struct {
     int slot_step;       /* numbers from one of those to the next, in shared memory */
     /* Groups of warps that share an atom's edges, a strip's inputs, or the products of a mixing. */
     int splits;
-    int strips;   /* of a matrix, or slices of the channels, that a warp takes at once */
+    /* That a warp takes at once: of a matrix's outputs, or of a wide product's inputs. Or slices of
+     * the channels. */
+    int strips;
     int channels; /* the most that a thread takes at once in a tile's CHANNEL steps */
     int chunk;    /* a spread kernel's outputs in a block */
-    int ahead;    /* steps of a product that are fetched ahead, or edges that are unrolled */
-    int slices;   /* the second dimension of the grid */
+    /* Steps of a product that are fetched ahead, a wide one's buffers, or edges that are unrolled.
+     */
+    int ahead;
+    int slices; /* the second dimension of the grid, or a wide product's tasks for each tile */
+    int piece;  /* the most runs of a wide product's inputs that a task takes */
+    bool has_pieces;
     size_t shared_bytes, static_bytes; /* the second is a bound */
     bool starts_early;                 /* before the kernel ahead has ended */
 } omt_kernel_plan;
@@ -32,12 +38,15 @@ typedef struct {
 omt_status omt_plan_kernels(const omt_setup *setup, const omt_schedule *schedule,
                             omt_kernel_plan *plans, omt_error *error);
 
-/* Whether the schedule's kernels gain by starting early. */
+/* Whether all the schedule's kernels gain by starting early. */
 bool omt_starts_early(const omt_setup *setup, const omt_schedule *schedule);
 
 /* 1 while each atom can have a multiprocessor to itself, and then 2, 4 and 8. A small molecule is
  * spread thin, so that no part of the GPU waits on a long chain of work. */
 int omt_atoms_per_processor(const omt_setup *setup);
+
+/* Whether there are more than 8 atoms for each multiprocessor. */
+bool omt_fills_gpu(const omt_setup *setup);
 
 /* Whether a tile has so few atoms that several threads share one channel of a contraction. */
 bool omt_is_thinly_spread(const omt_setup *setup);
@@ -53,11 +62,22 @@ bool omt_sums_in_chunks(const omt_setup *setup);
 /* For a WALK step, or a convolution of spherical tensors. */
 omt_kernel_plan omt_plan_walk(const omt_setup *setup, const omt_node *node);
 omt_kernel_plan omt_plan_ensemble(const omt_setup *setup, const omt_node *node);
-omt_kernel_plan omt_plan_wide_product(const omt_setup *setup, const omt_node *node);
 omt_kernel_plan omt_plan_operator(const omt_setup *setup, const omt_node *node);
 
 /* For a kernel whose tiles have one element. Returns false if a smaller tile would do better. */
 bool omt_plan_element_tiles(const omt_setup *setup, const omt_schedule *schedule,
                             const omt_kernel *kernel, int tile, omt_kernel_plan *plan);
+
+/* ---- plan_wide.c */
+
+/* Whether a dense layer with so many weights is a wide product, and whether a mixing of spherical
+ * tensors is. */
+bool omt_multiplies_wide(const omt_setup *setup, bool on_edges, size_t weights);
+bool omt_mixes_wide(const omt_setup *setup, size_t weights);
+
+/* The numbers in a row of a wide product's input, and of its result. */
+int omt_wide_inputs(const omt_step *step);
+int omt_wide_outputs(const omt_step *step);
+omt_kernel_plan omt_plan_wide_product(const omt_setup *setup, const omt_node *node);
 
 #endif

@@ -8,9 +8,6 @@ enum {
     MOST_SPLITS = 8,   /* warps that share an atom's edges */
     EDGE_NUMBERS = 20, /* the size of an `edge` in operators/tile.h */
     WALK_ROWS = 12,    /* the most that a lane keeps in registers, of all its slices */
-    WIDE_WARPS = 8,
-    LARGEST_WIDE_TILE = 128,
-    TYPICAL_EDGES = 24, /* of an atom of a small molecule */
     ENSEMBLE_REGISTERS = 128,
     ENSEMBLE_STATIC_BYTES = 1024,
     ENVIRONMENT_STATIC_NUMBERS = 18, /* for each thread, beside a triplet's factors */
@@ -30,7 +27,7 @@ static size_t bytes_of(const omt_setup *setup, size_t numbers) {
 
 /* A small molecule's atoms each have several warps, while the GPU has room for them. */
 static int count_splits(const omt_setup *setup, int slices) {
-    int splits = setup->atoms > OMT_COLUMNS * setup->gpu->processors ? 1 : MOST_SPLITS;
+    int splits = omt_fills_gpu(setup) ? 1 : MOST_SPLITS;
     while (splits > 1 && (long)setup->atoms * slices * splits > 32L * setup->gpu->processors)
         splits /= 2;
     return splits;
@@ -69,20 +66,23 @@ static omt_kernel_plan plan_convolution(const omt_setup *setup, const omt_node *
     const int edge = backward ? OMT_BACKWARD_EDGE_NUMBERS : OMT_FORWARD_EDGE_NUMBERS;
     const int sums = backward ? 0 : messages; /* that warps which share a row exchange */
     omt_kernel_plan plan = {.splits = count_splits(setup, node->width / LANES)};
-    while (plan.splits > 1 &&
-           bytes_of(setup, (size_t)(edge + sums) * plan.splits * LANES) > setup->gpu->shared_bytes)
-        plan.splits /= 2;
-    plan.warps = plan.splits;
     divide_channels(node, plan.splits == 1 ? 72 / each : 1, &plan);
-    if (plan.splits == 1) {
-        /* Short pieces of work even out the multiprocessors' loads. Sharing a row costs the
-         * backward pass only a second reading of its messages. */
-        plan.splits = backward && senders == 1 ? 2 : 1;
-        plan.warps = senders == 1 ? plan.splits : 4;
-    }
+    /* Short pieces of work even out the multiprocessors' loads. Sharing a row costs the backward
+     * pass only a second reading of its messages. */
+    if (plan.splits == 1 && !omt_fills_gpu(setup))
+        plan.splits = backward || senders > 1 ? 2 : 4;
+    else if (plan.splits == 1 && backward && senders == 1)
+        plan.splits = 2;
+    const size_t each_warp = bytes_of(setup, (size_t)(edge + sums * plan.strips) * LANES);
+    while (plan.splits > 1 && each_warp * plan.splits > setup->gpu->shared_bytes)
+        plan.splits /= 2;
+    /* Neighbouring atoms read the same tables, if each pair of elements has its own. */
+    plan.warps = plan.splits > 1 || senders == 1 ? plan.splits
+                 : step->integers[OMT_BY_PAIR]   ? 4
+                                                 : 2;
     plan.tile = plan.warps / plan.splits;
     plan.shared_bytes =
-        bytes_of(setup, (size_t)(edge + (plan.splits > 1 ? sums : 0)) * plan.warps * LANES);
+        plan.warps * (plan.splits > 1 ? each_warp : bytes_of(setup, (size_t)edge * LANES));
     const int registers =
         plan.strips * each + ((backward ? 64 : 44) + 3 * step->integers[OMT_PATHS]) * words;
     plan.resident =
@@ -131,33 +131,6 @@ static omt_kernel_plan plan_environment(const omt_setup *setup, const omt_node *
         .shared_bytes = bytes_of(setup, (size_t)(backward ? 2 : warps) * environment->length),
         .static_bytes =
             bytes_of(setup, (size_t)OMT_ROW_THREADS * (ENVIRONMENT_STATIC_NUMBERS + factors))};
-}
-
-/* A block reads its items and its weights from the L2 cache, so its tile is the largest that still
- * leaves most multiprocessors a block. The number of items is that of a typical system of its
- * class. */
-omt_kernel_plan omt_plan_wide_product(const omt_setup *setup, const omt_node *node) {
-    const omt_gpu *gpu = setup->gpu;
-    const bool single = setup->dtype == OMT_FLOAT32;
-    const int crowd = omt_atoms_per_processor(setup);
-    const int items =
-        (crowd < OMT_COLUMNS ? crowd * gpu->processors / 2 : crowd * gpu->processors) *
-        (node->on_edges ? TYPICAL_EDGES : 1);
-    omt_kernel_plan plan = {.warps = WIDE_WARPS,
-                            .resident = 1,
-                            .tile = single ? LARGEST_WIDE_TILE : LARGEST_WIDE_TILE / 2,
-                            .channels = single ? 4 : 2,
-                            .chunk = WIDE_WARPS * OMT_STRIP,
-                            .static_bytes = bytes_of(setup, (size_t)3 * LARGEST_WIDE_TILE)};
-    plan.slices = node->step.out[0].width / node->width * ((node->width - 1) / plan.chunk + 1);
-    const size_t slot = bytes_of(setup, (size_t)plan.chunk + 4);
-    while (plan.tile > LANES && (3L * (items / plan.tile) * plan.slices < 2L * gpu->processors ||
-                                 plan.tile * slot + plan.static_bytes > gpu->shared_bytes))
-        plan.tile /= 2;
-    plan.strips = single && plan.tile > LANES ? 2 : 1;
-    plan.ahead = single && plan.tile == LANES ? 4 : 2;
-    plan.shared_bytes = plan.tile * slot;
-    return plan;
 }
 
 omt_kernel_plan omt_plan_operator(const omt_setup *setup, const omt_node *node) {

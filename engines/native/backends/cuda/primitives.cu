@@ -63,8 +63,24 @@ OMT_INLINE scalar inverse_root(scalar x) {
 #endif
 }
 
+// Float32 takes the fast functions, which are right to two units in the last place. An exponential
+// loses more only where it is far too small to matter.
 OMT_INLINE vector exponential(vector x) {
+#if defined(__CUDA_ARCH__) && OMT_SINGLE_PRECISION
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
+    return x;
+#else
     return exp(x);
+#endif
+}
+
+OMT_INLINE vector sigmoid(vector x) {
+#if defined(__CUDA_ARCH__) && OMT_SINGLE_PRECISION
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + exponential(-x)));
+    return x;
+#else
+    return 1 / (1 + exp(-x));
+#endif
 }
 
 OMT_INLINE vector sign_of(vector x) {
@@ -100,15 +116,6 @@ OMT_INLINE vector raise_complement(vector deficit, double exponent) {
         deficit *= 2 - deficit;
     }
     return part * power;
-}
-
-// Float32 takes the fast division, which is right to two units in the last place.
-OMT_INLINE vector sigmoid(vector x) {
-#if defined(__CUDA_ARCH__) && OMT_SINGLE_PRECISION
-    return __fdividef(1, 1 + exp(-x));
-#else
-    return 1 / (1 + exp(-x));
-#endif
 }
 
 // A knot is laid out as interpolation.cu has it. There are three paths, or one.

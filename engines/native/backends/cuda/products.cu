@@ -17,9 +17,17 @@ OMT_INLINE void multiplyOnTensorCores(float (&sums)[4], const float *a, const fl
         : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
           "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
 }
+
+// The same for an 8 by 4 and a 4 by 8 matrix of float64 numbers, and two sums.
+OMT_INLINE void multiplyOnTensorCores(double *sums, double a, double b) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(sums[0]), "+d"(sums[1])
+        : "d"(a), "d"(b));
+}
 #endif
 
-#if defined(OMT_TENSOR_CORES) && OMT_SINGLE_PRECISION
+#ifdef OMT_TENSOR_CORES
+#if OMT_SINGLE_PRECISION
 // A float as two TF32 numbers. Rounding the first, rather than cutting it, leaves no bias.
 struct Split {
     float high[4], low[4];
@@ -50,6 +58,23 @@ OMT_INLINE void addSplitProducts(scalar (*sums)[4], const Split (&w)[STRIPS][2],
         sums[i / 4][i % 4] += parts[i / 4][i % 4];
     }
 }
+#else
+// Tensor cores take float64 whole.
+typedef Packet<4> Split;
+
+OMT_INLINE Split split(Packet<4> packet) {
+    return packet;
+}
+
+template <int STRIPS>
+OMT_INLINE void addSplitProducts(scalar (*sums)[4], const Split (&w)[STRIPS][2], const Split &x) {
+    OMT_UNROLLED(i, 8) {
+        OMT_UNROLLED(strip, STRIPS) {
+            multiplyOnTensorCores(sums[strip] + i % 2 * 2, w[strip][i / 4].at[i % 4], x.at[i / 2]);
+        }
+    }
+}
+#endif
 
 // Adds the part of the 16 inputs from `input` on, whose weights are at `weights`.
 template <int GROUPS, class Vector>
@@ -166,7 +191,7 @@ template <int SIZE, int GROUPS, int AHEAD, int STRIPS = 1, bool AWAITS = false, 
 OMT_INLINE void multiplyStrips(const scalar *matrices, int strip, int terms, int stride,
                                Vector vector, Store store) {
     scalar sums[GROUPS][STRIPS][4] = {};
-    addTerms<SIZE, largestDivisor(SIZE / STRIP, AHEAD), LENGTH>(
+    addTerms<SIZE, largestDivisor(SIZE / STRIP, AHEAD * sizeof(float) / sizeof(scalar)), LENGTH>(
         sums, matrices + strip * STRIP * LENGTH, terms, stride, vector, [] {
             if (AWAITS)
                 awaitEarlierKernels();

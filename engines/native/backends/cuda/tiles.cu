@@ -1,8 +1,8 @@
 // How a block works through a tile of atoms or edges. Its scratch is shared memory.
 
 template <int TILE>
-OMT_INLINE tile tileOfAtoms(const omt_job &job, int slotStep, unsigned index = blockIdx.x) {
-    const int first = index * TILE;
+OMT_INLINE tile tileOfAtoms(const omt_job &job, int slotStep) {
+    const int first = blockIdx.x * TILE;
     return {&job,           first,    min(TILE, job.evaluation.rows.atoms - first),
             sharedMemory(), slotStep, TILE};
 }
@@ -16,10 +16,10 @@ OMT_INLINE tile tileOfElement(const omt_job &job, int slotStep) {
 
 // There are blocks for all the list's capacity, so a tile may have a count of 0 or less.
 template <int TILE>
-OMT_INLINE tile tileOfEdges(const omt_job &job, int slotStep, unsigned index = blockIdx.x) {
+OMT_INLINE tile tileOfEdges(const omt_job &job, int slotStep) {
     __shared__ edge_ends ends[TILE];
     const omt_rows &rows = job.evaluation.rows;
-    const int first = index * TILE;
+    const int first = blockIdx.x * TILE;
     const int count = min(TILE, rows.atoms + rows.starts[rows.atoms] - first);
     if ((int)threadIdx.x < count)
         ends[threadIdx.x] = find_ends(&job, first + threadIdx.x);
@@ -33,15 +33,23 @@ OMT_INLINE tile tileOfEdges(const omt_job &job, int slotStep, unsigned index = b
 #define OMT_EACH_SLOT(t, threads)                                                                  \
     for (int slot = warpIndex(); slot < (t).count; slot += (threads) / LANES)
 
-// N consecutive channels of a value.
+// How far a thread's channel `i` lies from its first. It takes up to a packet of consecutive
+// channels, and after a wide product a packet of each strip.
+OMT_INLINE int channelOffset(int i) {
+    return i / 4 * STRIP + i % 4;
+}
+
+// N channels of a value.
 template <int N, int ROWS>
 OMT_INLINE void loadColumns(const tile &t, const omt_operand &x, int slot, int channel,
                             scalar (&values)[N][ROWS]) {
+    constexpr int SIZE = N < 4 ? N : 4;
     const scalar *first = home_of(&t, &x, slot) + channel;
-    OMT_UNROLLED(row, ROWS) {
-        const Packet<N> packet = loadPacket<N>(first + row * x.width);
-        OMT_UNROLLED(i, N) {
-            values[i][row] = packet.at[i];
+    OMT_UNROLLED(k, N / SIZE * ROWS) {
+        const int row = k % ROWS, begin = k / ROWS * SIZE;
+        const Packet<SIZE> packet = loadPacket<SIZE>(first + row * x.width + channelOffset(begin));
+        OMT_UNROLLED(i, SIZE) {
+            values[begin + i][row] = packet.at[i];
         }
     }
 }
@@ -49,15 +57,18 @@ OMT_INLINE void loadColumns(const tile &t, const omt_operand &x, int slot, int c
 template <int N, int ROWS>
 OMT_INLINE void storeColumns(const tile &t, const omt_operand &x, int slot, int channel,
                              const scalar (&values)[N][ROWS]) {
-    OMT_UNROLLED(row, ROWS) {
-        Packet<N> packet;
-        OMT_UNROLLED(i, N) {
-            packet.at[i] = values[i][row];
+    constexpr int SIZE = N < 4 ? N : 4;
+    OMT_UNROLLED(k, N / SIZE * ROWS) {
+        const int row = k % ROWS, begin = k / ROWS * SIZE;
+        const int offset = row * x.width + channelOffset(begin);
+        Packet<SIZE> packet;
+        OMT_UNROLLED(i, SIZE) {
+            packet.at[i] = values[begin + i][row];
         }
         if (x.scratch != OMT_NOWHERE)
-            storePacket(home_of(&t, &x, slot) + row * x.width + channel, packet);
+            storePacket(home_of(&t, &x, slot) + offset + channel, packet);
         if (x.stored != OMT_NOWHERE)
-            storePacket(stored_at(t.job, &x, item_of(&t, slot)) + row * x.width + channel, packet);
+            storePacket(stored_at(t.job, &x, item_of(&t, slot)) + offset + channel, packet);
     }
 }
 

@@ -139,23 +139,32 @@ OMT_INLINE void awaitEarlierKernels() {
 }
 
 OMT_INLINE scalar *sharedMemory() {
-    extern __shared__ Packet<4> dynamicSharedMemory[];
+    // Copies and tensor cores are several times as slow on rows that straddle two lines.
+    extern __shared__ __align__(128) Packet<4> dynamicSharedMemory[];
     return dynamicSharedMemory->at;
 }
 #endif
 
-// One warp of each block gives its block's share. The last to come adds them all, in their order.
+// Whether this warp is the last of `count` to come here. It then sees all that they have written.
 // `finished` is 0 before and after.
-OMT_INLINE void sumOverBlocks(double share, double *shares, unsigned *finished, double *total) {
+OMT_INLINE bool isLastToFinish(unsigned *finished, unsigned count) {
     int isLast = 0;
     if (laneIndex() == 0) {
-        shares[blockIdx.x] = share;
         __threadfence();
-        isLast = atomicInc(finished, gridDim.x - 1) == gridDim.x - 1;
+        isLast = atomicInc(finished, count - 1) == count - 1;
     }
     if (!__any_sync(0xffffffffU, isLast))
-        return;
+        return false;
     __threadfence();
+    return true;
+}
+
+// One warp of each block gives its block's share. The last to come adds them all, in their order.
+OMT_INLINE void sumOverBlocks(double share, double *shares, unsigned *finished, double *total) {
+    if (laneIndex() == 0)
+        shares[blockIdx.x] = share;
+    if (!isLastToFinish(finished, gridDim.x))
+        return;
     double sum = 0;
 #pragma unroll 8
     for (unsigned block = laneIndex(); block < gridDim.x; block += LANES)

@@ -1,229 +1,219 @@
-// A wide product as a kernel of its own: see operators/irreps.h. A block has a tile of atoms or
-// edges and a chunk of one row of the result, and leaves its sums in shared memory for the
-// pointwise steps that follow. `Op` is what emit_operators.c wrote.
+// A wide product as a kernel of its own: see operators/irreps.h. `Op` is what emit_operators.c
+// wrote.
 //
-// The inputs pass through shared memory in runs of 32, and each warp fetches its own weights. In
-// float32 both are in halves, as half_products.cu has them, but an input is scaled by the largest
-// of its run alone. So no kernel has to see a whole item before its product can begin.
+// A task is a tile of atoms or edges, and a chunk of one row of their results. A block takes task
+// after task, and each run by run, as wide_runs.cu multiplies them. What the next runs need is on
+// its way meanwhile, even if they are another task's. Each warp has 16 items, and applies the
+// pointwise steps that follow to its sums in registers.
+//
+// Where there are too few such tasks to fill the GPU, each is cut into pieces of its runs. The warp
+// that is last to finish adds all the pieces, in their order.
+
+// A place in a block's work.
+template <class Op>
+struct WideCursor {
+    static constexpr int RUN = Op::STEPS * STRIP, RUNS = Op::INPUTS / RUN; // of one feature
+    static constexpr int CHUNKS = (Op::OUTPUTS - 1) / Op::CHUNK + 1;       // of a row
+
+    const omt_job &job;
+    const omt_step &s;
+    const int items;
+    unsigned task = blockIdx.x, run, end; // the runs are counted through all the row's terms
+    int row, channel, piece, pieces;      // the last chunk may overlap the one before it
+    mixing m;
+    // A null pointer cannot stand for this: CUDA 13.0's assembler then tests a register too early.
+    bool hasWork;
+    const scalar *matrices = nullptr; // from the chunk on
+    const scalar *inputs[2] = {};     // of the lane's two items, from its first packet on
+
+    __device__ __forceinline__ WideCursor(const omt_job &job, const omt_step &s, int items)
+        : job(job), s(s), items(items) {
+        open();
+    }
+
+    // Tasks that follow each other have the same items, so that those are read from the cache.
+    __device__ __forceinline__ int tileIndex() const { return task / Op::SLICES; }
+
+    __device__ __forceinline__ void open() {
+        int index = task % Op::SLICES, firstRow = 0;
+        OMT_UNROLLED(degree, OMT_MOST_DEGREES) {
+            const int rows = s.integers[OMT_MOST_DEGREES + degree] * (2 * degree + 1);
+            const int count = (s.integers[degree] * RUNS - 1) / Op::PIECE + 1;
+            if (degree == 0 || (rows > 0 && index >= 0)) {
+                row = firstRow + index / count / CHUNKS;
+                channel = min(index / count % CHUNKS * Op::CHUNK, Op::OUTPUTS - Op::CHUNK);
+                piece = index % count;
+                pieces = count;
+            }
+            index -= rows * CHUNKS * count;
+            firstRow += rows;
+        }
+        m = wide_mixing_of(&s, row);
+        run = piece * Op::PIECE;
+        end = min((int)run + Op::PIECE, m.terms * RUNS);
+        hasWork = tileIndex() * Op::TILE < items;
+        if (hasWork)
+            findOperands(itemsOf());
+    }
+
+    __device__ __forceinline__ void findOperands(const tile &t) {
+        int matrix = m.matrix;
+        OMT_UNROLLED(degree, Op::BY_ELEMENT * OMT_MOST_DEGREES) {
+            matrix += t.species * s.integers[degree] * s.integers[OMT_MOST_DEGREES + degree];
+        }
+        matrices =
+            matrixOf(job, s)->values + (size_t)matrix * Op::INPUTS * Op::OUTPUTS + channel * STRIP;
+        OMT_UNROLLED(which, 2) {
+            inputs[which] = stored_at(&job, &s.in[0], itemOf(t, which)) +
+                            ((m.from + row - m.to) * Op::INPUTS + laneIndex() % 4 * 4);
+        }
+    }
+
+    __device__ __forceinline__ void advance() {
+        if (++run < end)
+            return;
+        task += gridDim.x;
+        open();
+    }
+
+    // Of the lane's two items. One past the tile's end takes the last again.
+    OMT_INLINE int slotOf(int which) {
+        return warpIndex() * STRIP + which * COLUMNS + laneIndex() / 4;
+    }
+
+    OMT_INLINE int itemOf(const tile &t, int which) {
+        return item_of(&t, min(slotOf(which), t.count - 1));
+    }
+
+    __device__ __forceinline__ tile itemsOf() const {
+        const int first = tileIndex() * Op::TILE;
+        tile t = {&job, first, min(Op::TILE, items - first), nullptr, 0, Op::TILE};
+        if (Op::BY_ELEMENT)
+            choose_atoms(&t, job.wide_tiles, tileIndex());
+        return t;
+    }
+
+    __device__ __forceinline__ const scalar *weightsOfRun() const {
+        return matrices + (size_t)run * (RUN * Op::OUTPUTS);
+    }
+
+    __device__ __forceinline__ const scalar *inputsOfRun(int which) const {
+        return inputs[which] + (run * RUN + run / RUNS * 2 * m.degree * Op::INPUTS);
+    }
+};
 
 template <class Op>
 struct WideProduct {
-    static constexpr int TILE = Op::TILE, CHUNK = Op::CHUNK, STRIPS = Op::STRIPS, DEPTH = Op::DEPTH;
-    static constexpr int STEPS = 2, RUN = STEPS * STRIP, RUNS = Op::INPUTS / RUN; // of one feature
-    static constexpr int CHUNKS = (Op::CHANNELS - 1) / CHUNK + 1;                 // of a row
-    // So many warps lie across the chunk, and each has so many groups of the tile's columns.
-    static constexpr int ACROSS = CHUNK / STRIP / STRIPS;
-    static constexpr int GROUPS = TILE / COLUMNS / (Op::WARPS / ACROSS);
-    // So many threads stage one item's run, and each has a packet of so many items.
-    static constexpr int STAGERS = RUN / 4, PACKETS = TILE * STAGERS / (Op::WARPS * LANES);
-    // A staged run is [STEPS, TILE + 1, STRIP], and then each item's restorer. There are two.
-    static constexpr int PLANE = (TILE + 1) * STRIP, STAGED = STEPS * PLANE + TILE;
-    static constexpr int STEP = CHUNK + 4; // from one item's sums to the next
-    static_assert(DEPTH % 2 == 0 && PACKETS > 0 && 2 * STAGED <= TILE * STEP);
+    static constexpr int GROUPS = Op::CHUNK / COLUMNS, CHANNELS = 2 * GROUPS; // of a lane's item
+    typedef WideCursor<Op> Cursor;
+    typedef WideRun<GROUPS, Op::STEPS> Run;
+    typedef WeightRing<Op::WARPS, Op::STAGES, Op::STEPS, Op::CHUNK * STRIP> Ring;
+    typedef scalar Sums[GROUPS][4];
 
-    // Blocks that follow each other have the same items, so that those are read from the cache.
-    OMT_INLINE unsigned position() { return blockIdx.y * gridDim.x + blockIdx.x; }
-    OMT_INLINE unsigned tileIndex() { return position() / gridDim.y; }
-    OMT_INLINE int row() { return position() % gridDim.y / CHUNKS; }
-    OMT_INLINE int firstChannel() { return position() % gridDim.y % CHUNKS * CHUNK; }
-    OMT_INLINE int firstOutput() { return row() * Op::CHANNELS + firstChannel(); }
-
-    OMT_INLINE int countOutputs() {
-        return Op::CHANNELS % CHUNK == 0 ? CHUNK : min(CHUNK, Op::CHANNELS - firstChannel());
-    }
-
-    // The warp's first output in the chunk, and its first item in the tile.
-    OMT_INLINE int within() { return warpIndex() % ACROSS * STRIPS * STRIP; }
-    OMT_INLINE int firstSlot() { return warpIndex() / ACROSS * GROUPS * COLUMNS; }
-    OMT_INLINE bool hasOutputs() { return Op::CHANNELS % CHUNK == 0 || within() < countOutputs(); }
-
-    OMT_INLINE int stagedSlot(int packet) {
-        return (packet * Op::WARPS * LANES + threadIdx.x) / STAGERS;
-    }
-
-    const tile &t;
-    const omt_step &s;
-    const mixing m;
-    const scalar *matrices; // from the warp's first strip on
-    scalar sums[GROUPS][STRIPS][4] = {};
-    // What the next runs need is on its way. A large tile's run outlasts the wait for its inputs.
-    static constexpr int INPUTS_AHEAD = PACKETS > 2 ? 1 : DEPTH;
-    Packet<4> inputs[INPUTS_AHEAD][PACKETS], weights[DEPTH][STEPS][STRIPS][2];
-
-    __device__ __forceinline__ WideProduct(const tile &t, const omt_step &s)
-        : t(t), s(s), m(wide_mixing_of(&s, row())),
-          matrices(OMT_PARTICULARS(omt_table, t.job, s.weights[0])->values +
-                   ((size_t)m.matrix * Op::CHANNELS + firstChannel() + within()) * Op::INPUTS) {}
-
-    __device__ __forceinline__ const scalar *weightsOf(int run) const {
-        return matrices + (size_t)(run / RUNS) * (Op::INPUTS * Op::CHANNELS) +
-               run % RUNS * RUN * STRIP;
-    }
-
-    __device__ __forceinline__ void fetchInputs(int run, int place) {
-        const int from = m.from + row() - m.to + run / RUNS * (2 * m.degree + 1);
-        const scalar *first =
-            stored_at(t.job, &s.in[0], t.first) + (from * Op::INPUTS + run % RUNS * RUN);
-        OMT_UNROLLED(i, PACKETS) {
-            const unsigned slot = min(stagedSlot(i), t.count - 1);
-            inputs[place % INPUTS_AHEAD][i] =
-                loadPacket<4>(first + (slot * s.in[0].stride + threadIdx.x % STAGERS * 4));
+    OMT_INLINE void fetchInputs(const Cursor &at, typename Run::Inputs &inputs) {
+        OMT_UNROLLED(i, 2 * Op::STEPS) {
+            if (at.hasWork)
+                inputs[i / 2][i % 2] = loadPacket<4>(at.inputsOfRun(i % 2) + i / 2 * STRIP);
         }
     }
 
-    OMT_INLINE void storeStaged(scalar *staged, int packet, Packet<4> x) {
-        const int input = threadIdx.x % STAGERS * 4;
-        storePacket(staged + input / STRIP * PLANE + stagedSlot(packet) * STRIP + input % STRIP, x);
-    }
-
-    OMT_INLINE const scalar *stagedInputs(const scalar *staged, int step, int group, int column) {
-        return staged + step * PLANE + (firstSlot() + group * COLUMNS + column) * STRIP;
-    }
-
-#if OMT_SINGLE_PRECISION
-    __device__ __forceinline__ void fetchWeights(int run, int place) {
-        const scalar *first = asBase(weightsOf(run) + 4 * laneIndex());
-        if (!hasOutputs())
-            return;
-        OMT_UNROLLED(i, 2 * STEPS * STRIPS) {
-            const int step = i / 2 / STRIPS, strip = i / 2 % STRIPS;
-            weights[place][step][strip][i % 2] = loadWeights<4>(
-                first + (strip * STRIP * Op::INPUTS + step * STRIP * STRIP + i % 2 * 4 * LANES));
+    // Returns false unless the warp is the last of its pieces, and then it has all their sums.
+    OMT_INLINE bool joinPieces(const Cursor &at, Sums &sums) {
+        const unsigned first = (at.task - at.piece) * Op::WARPS + warpIndex();
+        const auto placeOf = [&](int piece, int group) {
+            return at.job.piece_sums +
+                   (((size_t)(first + piece * Op::WARPS) * GROUPS + group) * LANES + laneIndex()) *
+                       4;
+        };
+        OMT_UNROLLED(group, GROUPS) {
+            const scalar *sum = sums[group];
+            storePacket(placeOf(at.piece, group), Packet<4>{{sum[0], sum[1], sum[2], sum[3]}});
         }
-    }
-
-    __device__ __forceinline__ void stage(int place, scalar *staged) const {
-        OMT_UNROLLED(i, PACKETS) {
-            unsigned largest = largestOf(LEAST_LARGEST, inputs[place % INPUTS_AHEAD][i]);
-#pragma unroll
-            for (int mask = STAGERS / 2; mask > 0; mask /= 2)
-                largest = max(largest, acrossLanes(largest, mask));
-            storeStaged(staged, i,
-                        splitIntoHalves(inputs[place % INPUTS_AHEAD][i], scaleFor(largest)));
-            if (threadIdx.x % STAGERS == 0)
-                staged[STEPS * PLANE + stagedSlot(i)] = restorerFor(largest);
+        __syncwarp();
+        if (!isLastToFinish(at.job.finished_pieces + first, at.pieces))
+            return false;
+        OMT_UNROLLED(i, 4 * GROUPS) {
+            sums[i / 4][i % 4] = 0;
         }
-    }
-
-    __device__ __forceinline__ void addRun(int, int place, const scalar *staged) {
-        const scalar *restorers = staged + STEPS * PLANE + firstSlot() + 2 * (laneIndex() % 4);
-        multiplyHalfSteps<GROUPS, STEPS>(
-            weights[place],
-            [&](int step, int group, int column) {
-                return stagedInputs(staged, step, group, column);
-            },
-            [&](int group, int strip, int i, scalar part) {
-                sums[group][strip][i] +=
-                    part * loadPacket<2>(restorers + group * COLUMNS).at[i % 2];
-            });
-    }
-
-    __device__ __forceinline__ scalar unit() const {
-        return s.reals[0];
-    }
-#else
-    __device__ __forceinline__ void fetchWeights(int, int) {}
-
-    __device__ __forceinline__ void stage(int place, scalar *staged) const {
-        OMT_UNROLLED(i, PACKETS) {
-            storeStaged(staged, i, inputs[place % INPUTS_AHEAD][i]);
-        }
-    }
-
-    __device__ __forceinline__ void addRun(int run, int, const scalar *staged) {
-        static_assert(STRIPS == 1);
-        OMT_UNROLLED(step, STEPS) {
-            scalar parts[GROUPS][4] = {};
-            addProducts(
-                parts, weightsOf(run) + step * STRIP * STRIP,
-                [&](int group, int column) { return stagedInputs(staged, step, group, column); },
-                0);
-            OMT_UNROLLED(i, 4 * GROUPS) {
-                sums[i / 4][0][i % 4] += parts[i / 4][i % 4];
+#pragma unroll 2
+        for (int piece = 0; piece < at.pieces; piece++)
+            OMT_UNROLLED(group, GROUPS) {
+                const Packet<4> part = loadPacket<4>(placeOf(piece, group));
+                OMT_UNROLLED(i, 4) {
+                    sums[group][i] += part.at[i];
+                }
             }
-        }
+        return true;
     }
 
-    __device__ __forceinline__ scalar unit() const {
-        return 1;
-    }
-#endif
-
-    // One barrier serves a run, since the next is staged in the other buffer.
-    __device__ __forceinline__ void addRuns(int runs) {
-#pragma unroll 1
-        for (int first = 0; first < runs; first += DEPTH)
-            OMT_UNROLLED(place, DEPTH) {
-                const int run = first + place;
-                scalar *staged = sharedMemory() + place % 2 * STAGED;
-                if (run >= runs)
-                    break;
-                stage(place, staged);
-                if (run + INPUTS_AHEAD < runs)
-                    fetchInputs(run + INPUTS_AHEAD, place);
-                __syncthreads();
-                if (hasOutputs())
-                    addRun(run, place, staged);
-                if (run + DEPTH < runs)
-                    fetchWeights(run + DEPTH, place);
-            }
-    }
-
-    __device__ __forceinline__ void storeSums() const {
-        scalar *first = sharedMemory() + (firstSlot() + 2 * (laneIndex() % 4)) * STEP + within() +
-                        laneIndex() / 4 * 2;
-        OMT_UNROLLED(i, 2 * GROUPS) {
-            OMT_UNROLLED(strip, STRIPS) {
-                const scalar *sum = sums[i / 2][strip] + i % 2;
-                storePacket(first + (i / 2 * COLUMNS + i % 2) * STEP + strip * STRIP,
-                            Packet<2>{{sum[0] * unit(), sum[2] * unit()}});
-            }
-        }
-    }
-
-    // For a convolution's fixed point. The sums past the row's channels are 0.
-    __device__ __forceinline__ void reportLargest() const {
+    // For a convolution's fixed point. Every lane takes part.
+    OMT_INLINE void reportLargest(const Cursor &at, int atom, const scalar (&values)[CHANNELS][1]) {
         unsigned largest = 0;
-        OMT_EACH_SLOT(t, Op::WARPS * LANES) {
-            OMT_EACH_VECTOR(channel, CHUNK) {
-                const float size = fabsf((float)sharedMemory()[slot * STEP + channel]);
-                largest = max(largest, __float_as_uint(size));
-            }
-            if (t.job->structures == 1 && slot + Op::WARPS < t.count)
-                continue;
+        OMT_UNROLLED(i, CHANNELS) {
+            largest = max(largest, __float_as_uint(fabsf((float)values[i][0])));
+        }
+        const bool isAlone = at.job.structures == 1;
+        if (isAlone)
             largest = largestOverLanes(largest);
-            if (laneIndex() == 0)
-                atomicMax(largest_of(t.job, s.weights[2], t.first + slot), largest);
-            largest = 0;
+        if (!isAlone || laneIndex() == 0)
+            atomicMax(largest_of(&at.job, at.s.weights[2], atom), largest);
+    }
+
+    // The columns 2t and 2t + 1 of two groups are four consecutive outputs.
+    template <class Finish>
+    OMT_INLINE void finishTask(const Cursor &at, const Sums &sums, Finish finish) {
+        const tile t = at.itemsOf();
+        const scalar unit = matrixOf(at.job, at.s)->unit;
+#pragma unroll 1
+        for (int which = 0; which < 2; which++) {
+            const int item = at.itemOf(t, which);
+            scalar values[CHANNELS][1];
+            OMT_UNROLLED(i, CHANNELS) {
+                values[i][0] = (which ? sums[i / 2][2 + i % 2] : sums[i / 2][i % 2]) * unit;
+            }
+            if (at.s.weights[2] != OMT_NOWHERE)
+                reportLargest(at, item, values);
+            const edge_ends ends = at.s.out[0].on_edges ? find_ends(t.job, item) : edge_ends{};
+            if (at.slotOf(which) < t.count)
+                finish(tile{t.job, item, 1, nullptr, 0, 1, &ends},
+                       at.row * Op::OUTPUTS + at.channel + laneIndex() % 4 * 4, values);
         }
     }
 
-    __device__ __forceinline__ void multiply() {
-        const int runs = t.count > 0 ? m.terms * RUNS : 0;
-        OMT_UNROLLED(run, DEPTH) {
-            if (run < runs)
-                fetchWeights(run, run);
-        }
+    // Calls finish(a tile of one item, its first channel, the results) for a lane's part of a task.
+    template <class Finish>
+    OMT_INLINE void multiply(const omt_job &job, const omt_step &s, Finish finish) {
+        const omt_rows &rows = job.evaluation.rows;
+        const int items = Op::BY_ELEMENT
+                              ? job.wide_tile_count * Op::TILE
+                              : rows.atoms + (s.out[0].on_edges ? rows.starts[rows.atoms] : 0);
+        Cursor forWeights(job, s, items), forInputs = forWeights;
+        const auto fetchWeights = [&](unsigned batch) {
+            Ring::fetch(batch, forWeights.hasWork, forWeights.weightsOfRun(), Op::OUTPUTS * STRIP);
+            forWeights.advance();
+        };
+        Ring::open();
+#pragma unroll 1
+        for (int batch = 0; batch < Ring::AHEAD; batch++)
+            fetchWeights(batch);
         awaitEarlierKernels();
-        if (t.count <= 0)
-            return;
-        OMT_UNROLLED(run, INPUTS_AHEAD) {
-            if (run < runs)
-                fetchInputs(run, run);
-        }
-        addRuns(runs);
-        __syncthreads();
-        storeSums();
-        __syncthreads();
-        if (s.weights[2] != OMT_NOWHERE)
-            reportLargest();
-    }
-
-    template <int N>
-    OMT_INLINE void loadSums(int slot, int within, scalar (&sums)[N][1]) {
-        const Packet<N> packet = loadPacket<N>(sharedMemory() + slot * STEP + within);
-        OMT_UNROLLED(i, N) {
-            sums[i][0] = packet.at[i];
+        typename Run::Inputs inputs;
+        fetchInputs(forInputs, inputs);
+        for (unsigned batch = 0; forInputs.hasWork;) {
+            const Cursor at = forInputs;
+            Sums sums = {};
+#pragma unroll 1
+            for (const unsigned end = batch + at.end - at.run; batch < end; batch++) {
+                Run run(inputs);
+                forInputs.advance();
+                fetchInputs(forInputs, inputs);
+                Ring::await(batch);
+                fetchWeights(batch + Ring::AHEAD);
+                run.addTo(sums, Ring::bufferOf(batch));
+                Ring::release(batch);
+            }
+            if (!Op::HAS_PIECES || at.pieces == 1 || joinPieces(at, sums))
+                finishTask(at, sums, finish);
         }
     }
 };

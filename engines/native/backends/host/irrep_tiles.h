@@ -16,7 +16,7 @@ static void run_mix_irreps(const tile *t, const omt_node *node) {
 
 static void run_wide_product(const tile *t, const omt_node *node) {
     const omt_step *s = &node->step;
-    const scalar *matrices = OMT_PARTICULARS(omt_table, t->job, s->weights[0])->values;
+    const scalar *matrices = OMT_PARTICULARS(omt_matrix_table, t->job, s->weights[0])->values;
     const size_t inputs = (size_t)s->in[0].width;
     const size_t outputs = (size_t)s->out[0].width;
     for (int row = 0; row < s->out[0].rows;) {
