@@ -71,6 +71,7 @@ def _globals() -> tuple[Any, ...]:
         [getattr(library, "fp32_precision", None) for library in libraries],
         matmul.allow_fp16_reduced_precision_reduction,
         matmul.allow_bf16_reduced_precision_reduction,
+        matmul.allow_fp16_accumulation,
         mkldnn.enabled,
         sorted((k, v) for k, v in os.environ.items() if _SETTINGS.match(k) and not _IDLE.search(k)),
         _changed_options(),

@@ -1,4 +1,4 @@
-"""Operators replaced by equal ones that fuse, or that a CUDA graph can hold."""
+"""Operators replaced by equal ones that fuse, that are faster, or that a CUDA graph can hold."""
 
 import itertools
 import math
@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from . import split_products
 
 aten = torch.ops.aten
 
@@ -37,9 +39,11 @@ def _product(left: Tensor, right: Tensor) -> Any:
     now = math.prod(size if type(size) is int else size.node.hint for size in sizes)
     small = now <= SMALL_PRODUCT and (all(known) or fixed <= SMALL_ROW)
     short = any(k and size <= SHORT_AXIS for k, size in zip(known[-3:], sizes[-3:], strict=True))
-    if not (small or short):
-        return NotImplemented
-    return (left.unsqueeze(-2) * right.mT.unsqueeze(-3)).sum(-1).contiguous()
+    if small or short:
+        return (left.unsqueeze(-2) * right.mT.unsqueeze(-3)).sum(-1).contiguous()
+    if split_products.gains(left, right, now):
+        return split_products.multiply(left, right)
+    return NotImplemented
 
 
 def _add_product(bias: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
