@@ -38,6 +38,7 @@ def _charge_and_spin(width: int) -> dict[str, Any]:
 MACES: dict[str, dict[str, Any]] = {
     "mace-small": {"hidden_irreps": "96x0e", "r_max": 4.5},
     "mace-medium": {"hidden_irreps": "128x0e+128x1o", "r_max": 5.0},
+    "mace-large": {"hidden_irreps": "224x0e+224x1o+224x2e", "r_max": 5.0},
     "mace-mpa": {
         "hidden_irreps": "128x0e+128x1o",
         "r_max": 6.0,

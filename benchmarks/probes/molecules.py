@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from openmm import app, unit
 
 LIGAND = Path(__file__).parents[1] / "tripeptide.pdb"  # Ala-Lys-Met
-EDGE = 3.0  # nm, of the cube of water
+EDGE, LITTLE_EDGE = 3.0, 2.0  # nm, of the cubes of water
 REPEATS = (2, 4, 5)  # of that cube, in the large box
 STEP = 1e-6  # ps: random weights hold no molecule together
 
@@ -29,14 +29,16 @@ class Molecules:
 
 
 def build(name: str) -> Molecules:
-    """`name` is "ligand", "solvated" (the ligand in PME water), "water" or "much water"."""
+    """`name` is "ligand", "solvated" (the ligand in PME water), "little water", "water" or
+    "much water"."""
     ligand = app.PDBFile(str(LIGAND))
     modeller = app.Modeller(app.Topology(), [])
     if "water" not in name:
         modeller.add(ligand.topology, ligand.positions)
     if name != "ligand":
         field = app.ForceField("amber14-all.xml", "amber14/tip3p.xml")
-        modeller.addSolvent(field, boxSize=openmm.Vec3(EDGE, EDGE, EDGE))
+        edge = LITTLE_EDGE if name == "little water" else EDGE
+        modeller.addSolvent(field, boxSize=openmm.Vec3(edge, edge, edge))
     if name == "much water":
         for axis, count in enumerate(REPEATS):
             topology, tile = (

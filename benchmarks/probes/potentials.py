@@ -51,7 +51,9 @@ def step(platform: str, model: str, system: str, route: str, threads: int = 1) -
         return result
 
     # Side by side, these would not fit in the GPU's memory.
-    is_large = system == "much water" or (system == "water" and route != "native")
+    is_large = system == "much water" or (
+        "water" in system and (route != "native" or model == "orb")
+    )
     with one_at_a_time("memory") if is_large else contextlib.nullcontext():
         start()  # fills the caches of kernels
         torch.cuda.empty_cache()
@@ -110,7 +112,9 @@ def symmetrix(model: str, system: str) -> Measurement:
 
     path, scene = architectures.source(model), molecules.build(system)
     periodic = scene.topology.getPeriodicBoxVectors() is not None
-    cell = np.full(3, 10 * molecules.EDGE if periodic else 200)
+    cell = np.full(3, 200.0)
+    if periodic:
+        cell = np.array(scene.topology.getUnitCellDimensions().value_in_unit(openmm.unit.angstrom))
     atoms = ase.Atoms(scene.numbers, 10 * scene.positions, cell=cell, pbc=periodic)
     torch.set_default_dtype(torch.float64)  # in which it reads a model
     atoms.calc = Symmetrix(path, species=sorted(set(scene.numbers)), execution_profile="speed")

@@ -7,6 +7,7 @@ NAMES = {
     "aimnet2": "AIMNet2 with D3",
     "mace-small": "MACE-OFF small",
     "mace-medium": "MACE-OFF medium",
+    "mace-large": "MACE-OFF large",
     "mace-mpa": "MACE-MPA-0, on ten elements",
     "mace-mh1": "MACE-MH-1, on ten elements",
     "mace-omol": "MACE-OMOL-0, on ten elements",

@@ -5,23 +5,28 @@ from importlib import util
 from ..plan import OPENMM, OURS, Case, Cell, Process, Scope, Table, case, figure, ratio
 from .models import NAMES, PACKAGES
 
-SYSTEMS = {"ligand": "ligand", "water": "water", "solvated": "ligand in PME water"}
-WIDE = ("mace-mh1", "mace-omol", "orb")  # openmm-ml may not fit their water in a GPU's memory
-NATIVE = (
-    *("aceff2", "aceff1", "tensornet", "aimnet2", "mace-small", "mace-medium", "mace-mpa"),
-    *WIDE,
-    "ani2x",
-)
-LARGE = ("aceff2", "tensornet", "aimnet2", "mace-small", "mace-medium", "ani2x")
+SYSTEMS = {
+    "ligand": "ligand",
+    "little water": "774 atoms of water",
+    "water": "2,661 atoms of water",
+    "solvated": "ligand in PME water",
+}
+# openmm-ml may not fit their water in a GPU's memory.
+WIDE = ("mace-large", "mace-mpa", "mace-mh1", "mace-omol", "orb")
+NATIVE = ("aceff2", "aceff1", "tensornet", "aimnet2", "mace-small", "mace-medium", *WIDE, "ani2x")
+MODELS = {"little water": ("mace-small", "mace-mh1"), "solvated": ("mace-small",)}
+LARGE = ("aceff2", "tensornet", "aimnet2", "mace-small", "mace-medium", "mace-mh1", "ani2x")
 WITH_OTHER_PEERS = ("mace-small", "mace-medium")
 # The most µs that a step on the native engine may take on an H100.
 TARGETS = {
     "ligand": {"mace-small": 85, "mace-medium": 130, "tensornet": 150, "ani2x": 120}
-    | {"aceff2": 180, "aimnet2": 150},
-    "water": {"mace-small": 500, "mace-medium": 1500, "tensornet": 3000, "ani2x": 600}
+    | {"aceff2": 180, "aimnet2": 150, "mace-mh1": 300, "mace-omol": 900, "orb": 800},
+    "little water": {"mace-small": 170, "mace-mh1": 1500},
+    "water": {"mace-small": 380, "mace-medium": 1050, "tensornet": 3000, "ani2x": 600}
     | {"aceff2": 2800, "aimnet2": 900},
     "solvated": {"mace-small": 150},
 }
+MOST_KB = {"aceff2": None, "aimnet2": None, "mace-mh1": 1000}  # for each atom, unless it is 50
 
 
 def _step(scope: Scope, model: str, system: str, route: str, threads: int = 1) -> Case:
@@ -46,15 +51,15 @@ def _other_peers(scope: Scope, model: str, system: str) -> dict[str, Cell]:
 
 
 def native(scope: Scope) -> Table:
-    """µs for a step on the native route, on a ligand of 52 atoms and on 2,661 atoms of water"""
+    """µs for a step on the native route, on a ligand of 52 atoms and on boxes of water"""
     table = Table(["Model", "System", "openmm-ml 1.8", *_other_peers(scope, "", ""), "openmmtorch"])
     for system, place in SYSTEMS.items():
-        if scope.quick and system == "water":
+        if scope.quick and "water" in system:
             continue
-        for model in ["mace-small"] if system == "solvated" else NATIVE:
+        for model in MODELS.get(system, NATIVE):
             ours, theirs = (figure(_step(scope, model, system, r)) for r in ("native", "openmm-ml"))
             peers = _other_peers(scope, model, system).values()
-            fits = system != "water" or model not in (*WIDE, "mace-mpa")
+            fits = system != "water" or model not in WIDE
             table.row(NAMES[model], place, theirs if fits else "", *peers, ours)
             most = scope.gpu_bound(TARGETS[system].get(model))
             table.target(f"{NAMES[model]}, {place}", ours, at_most=most)
@@ -73,15 +78,15 @@ def large(scope: Scope) -> Table:
         )
         memory = figure(step, key="memory per atom")
         table.row(NAMES[model] + scope.mark(model), figure(step, key="per atom"), memory)
-        if model not in ("aceff2", "aimnet2"):
-            table.target(f"kB for {NAMES[model]}", memory, at_most=scope.gpu_bound(50))
+        most = scope.gpu_bound(MOST_KB.get(model, 50))
+        table.target(f"kB for {NAMES[model]}", memory, at_most=most)
     return table
 
 
 def loading(scope: Scope) -> Table:
     """s from a converted file to the first step of the ligand, in a new process"""
     table = Table(["Model", "With empty caches", "The next time"])
-    for model in ("aceff2", "aimnet2", "mace-medium", *WIDE):
+    for model in ("aceff2", "aimnet2", "mace-medium", "mace-mh1", "mace-omol", "orb"):
         process = Process(OURS, f"loading {model}", PACKAGES.get(model, ""))
         where = {"platform": scope.platform, "model": scope.trained(model)}
         runs = case("first_step.cold_and_warm", process, **where)
