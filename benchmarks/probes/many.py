@@ -89,7 +89,7 @@ def conformers(platform: str, model: str, count: int, each: int) -> Measurement:
             one += seconds_per_call(run)
         return {"optimize": seconds, "evaluations": passes * one, "passes": float(passes)}
 
-    potential.evaluate(numbers, positions, platform=platform, progress=False)
+    potential.optimize(numbers, positions, **options)  # compiles for each size of its batches
     return measure
 
 

@@ -146,16 +146,18 @@ struct WideProduct {
         return true;
     }
 
-    // For a convolution's fixed point. Every lane takes part.
+    // For a convolution's fixed point. Every lane takes part, and a warp's atoms of one structure
+    // share an atomic operation.
     OMT_INLINE void reportLargest(const Cursor &at, int atom, const scalar (&values)[CHANNELS][1]) {
         unsigned largest = 0;
         OMT_UNROLLED(i, CHANNELS) {
             largest = max(largest, __float_as_uint(fabsf((float)values[i][0])));
         }
-        const bool isAlone = at.job.structures == 1;
-        if (isAlone)
-            largest = largestOverLanes(largest);
-        if (!isAlone || laneIndex() == 0)
+        const unsigned structure = omt_atom_structure(&at.job.evaluation, atom);
+        const bool isMixed = __any_sync(0xffffffffU, structure != largestOverLanes(structure));
+        largest = max(largest, acrossLanes(largest, 1));
+        largest = isMixed ? max(largest, acrossLanes(largest, 2)) : largestOverLanes(largest);
+        if (laneIndex() % (isMixed ? 4 : LANES) == 0)
             atomicMax(largest_of(&at.job, at.s.weights[2], atom), largest);
     }
 
