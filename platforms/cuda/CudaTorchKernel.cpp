@@ -22,12 +22,22 @@ using namespace OpenMM;
 namespace TorchPlugin {
 namespace {
 
+CUmodule createModule(CudaContext &gpu, const char *source) {
+    try {
+        return gpu.createModule(source, omt_cuda_options((int)gpu.getComputeCapability()));
+    } catch (const std::exception &exception) {
+        if (const char *options = omt_cuda_other_options(exception.what()))
+            return gpu.createModule(source, options);
+        throw;
+    }
+}
+
 omt_status compile(void *self, const char *source, CUmodule *module, omt_error *error) {
     try {
         auto &gpu = *static_cast<CudaContext *>(self);
         if (gpu.getNumContexts() > 1) // its worker may be compiling, under the same file name
             gpu.getWorkThread().flush();
-        *module = gpu.createModule(source, omt_cuda_options((int)gpu.getComputeCapability()));
+        *module = createModule(gpu, source);
         omt_stand_in_forget(OMT_MODULE, reinterpret_cast<uintptr_t>(*module)); // we unload it
         return OMT_OK;
     } catch (const std::exception &exception) {

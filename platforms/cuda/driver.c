@@ -1,9 +1,19 @@
 #include "platforms/cuda/driver.h"
 
-/* Without the first, NVRTC takes a generic lambda for a host function. Hopper's fastest products
- * need a target of their own, which replaces the one that OpenMM names before it. */
+#include <string.h>
+
+/* Without it, NVRTC takes a generic lambda for a host function. */
+#define PLAIN_OPTIONS "-default-device"
+
+/* Hopper's fastest products need a target of their own, which replaces the one that OpenMM names
+ * before it. */
 const char *omt_cuda_options(int major) {
-    return major == 9 ? "-default-device -arch=compute_90a" : "-default-device";
+    return major == 9 ? PLAIN_OPTIONS " -arch=compute_90a" : PLAIN_OPTIONS;
+}
+
+/* NVRTC 12.6 and earlier refuse a second target. */
+const char *omt_cuda_other_options(const char *failure) {
+    return strstr(failure, "(-arch) defined more than once") ? PLAIN_OPTIONS : NULL;
 }
 
 omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error) {

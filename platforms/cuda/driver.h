@@ -19,6 +19,9 @@ typedef struct {
 /* What the compiler is given, in place of OpenMM's fast math, for a GPU's major version. */
 const char *omt_cuda_options(int major);
 
+/* What to try after the compiler's message `failure`, or NULL if the options were not at fault. */
+const char *omt_cuda_other_options(const char *failure);
+
 /* `action` completes "CUDA failed while ...". */
 omt_status omt_cuda_check(CUresult result, const char *action, omt_error *error);
 

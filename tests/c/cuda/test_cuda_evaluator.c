@@ -518,6 +518,15 @@ TEST(a_model_does_not_run_beside_a_force_that_moves_atoms_while_it_works) {
     assert_false(omt_overlap_suits(kernels, 3));
 }
 
+TEST(hopper_has_its_own_target_unless_the_compiler_refuses_it) {
+    const char *refusal = "Error compiling program: nvrtc: error: --gpu-architecture (-arch) "
+                          "defined more than once\n"; /* as NVRTC 12.6 has it */
+    assert_non_null(strstr(omt_cuda_options(9), "compute_90a"));
+    assert_null(strstr(omt_cuda_options(12), "-arch"));
+    assert_string_equal(omt_cuda_other_options(refusal), omt_cuda_options(8));
+    assert_null(omt_cuda_other_options("Error compiling program: expected a declaration"));
+}
+
 int main(void) {
     static const omt_python python = {.engine = &engine};
     omt_python_install(&python);
@@ -536,6 +545,7 @@ int main(void) {
             a_missing_gradient_by_a_parameter_is_checked_after_a_capture_whenever_it_may_be_read),
         cmocka_unit_test(a_model_that_has_its_turn_can_take_the_capture_lock_while_another_waits),
         cmocka_unit_test(a_model_does_not_run_beside_a_force_that_moves_atoms_while_it_works),
+        cmocka_unit_test(hopper_has_its_own_target_unless_the_compiler_refuses_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
