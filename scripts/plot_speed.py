@@ -10,7 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PANELS = {"ligand": "A ligand of 52 atoms", "water": "2,661 atoms of water"}
+WATER = "2,661 atoms of water"
+PANELS = {"ligand": "A ligand of 52 atoms", WATER: WATER}
 OURS, PEERS = "#0b6fb8", ("#b5651d", "#6a6a6a")
 
 Times = dict[str, dict[str, dict[str, float]]]  # by system, model and program
