@@ -55,7 +55,7 @@ def draw(times: Times) -> Figure:
                     color=colours[name],
                 )
         axes.set(
-            xscale="log", xlim=(min(every) / 4, max(every) * 15), ylim=(len(models) - 0.4, -0.6)
+            xscale="log", xlim=(min(every) / 6, max(every) * 15), ylim=(len(models) - 0.4, -0.6)
         )
         axes.set_title(PANELS[system], fontsize="medium", fontweight="bold")
         axes.set_yticks(range(len(models)), models)

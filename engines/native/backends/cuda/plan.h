@@ -24,8 +24,8 @@ typedef struct {
     int strips;
     int channels; /* the most that a thread takes at once in a tile's CHANNEL steps */
     int chunk;    /* a spread kernel's outputs in a block */
-    /* Steps of a product that are fetched ahead, a wide one's buffers, or edges that are unrolled.
-     */
+    /* The steps of a product that are fetched ahead, the buffers of a wide product, or the edges
+     * that are unrolled. */
     int ahead;
     int slices; /* the second dimension of the grid, or a wide product's tasks for each tile */
     int piece;  /* the most runs of a wide product's inputs that a task takes */
