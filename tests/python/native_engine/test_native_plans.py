@@ -143,13 +143,14 @@ def test_a_small_card_keeps_enough_warps_at_work_in_a_box(name, kernels, fewest,
 
 
 @each_model
-@pytest.mark.parametrize("limit", [64 << 10, 99 << 10])
-def test_a_gpu_runs_the_plans_of_a_smaller_card(cuda, name, limit, monkeypatch):
+def test_a_gpu_runs_the_plans_of_a_smaller_card(cuda, name, monkeypatch):
+    """Both limits share one reference, which takes the host over a minute for Orb."""
     case = Case(*mace_models.scattered(700, 2.0), 2.0 * np.eye(3))
     wanted = run(converted(name), case, outputs=["virial"])
-    monkeypatch.setenv("OPENMMTORCH_SHARED_MEMORY", str(limit))
-    found = run(converted(name), case, "float32", cuda, outputs=["virial"])
-    assert mace_models.error(found["forces"], wanted["forces"]) < 1e-5
+    for limit in (64 << 10, 99 << 10):
+        monkeypatch.setenv("OPENMMTORCH_SHARED_MEMORY", str(limit))
+        found = run(converted(name), case, "float32", cuda, outputs=["virial"])
+        assert mace_models.error(found["forces"], wanted["forces"]) < 1e-5, limit
     monkeypatch.setenv("OPENMMTORCH_SHARED_MEMORY", "1024")
     with pytest.raises(openmm.OpenMMException, match="shared memory"):
         run(converted(name), case, "float32", cuda)
