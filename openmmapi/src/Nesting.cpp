@@ -5,6 +5,7 @@
 #include "openmm/kernels.h"
 #include "openmmapi/src/Access.h"
 #include "openmmapi/src/Minimizer.h"
+#include "openmmapi/src/MotionRemoval.h"
 #include "openmmapi/src/Rings.h"
 #include "openmmapi/src/TorchForceImpl.h"
 
@@ -82,6 +83,8 @@ public:
             return announcingSteps(original.createKernelImpl(name, platform, context), context);
         if (name == CalcNonbondedForceKernel::Name())
             return announcingCharges(original.createKernelImpl(name, platform, context), context);
+        if (name == RemoveCMMotionKernel::Name())
+            return postponingRemoval(original.createKernelImpl(name, platform, context), context);
         if (name == IntegrateRPMDStepKernel::Name()) {
             KernelImpl *ring = createRing(context);
             return ring != nullptr ? ring : original.createKernelImpl(name, platform, context);
@@ -114,7 +117,7 @@ void watchKernels(Platform &platform) {
     for (const std::string &name :
          {IntegrateRPMDStepKernel::Name(), CalcCustomCVForceKernel::Name(),
           CalcATMForceKernel::Name(), MinimizeKernel::Name(), IntegrateCustomStepKernel::Name(),
-          CalcNonbondedForceKernel::Name()}) {
+          CalcNonbondedForceKernel::Name(), RemoveCMMotionKernel::Name()}) {
         const auto entry = factories(platform).find(name);
         if (entry != factories(platform).end())
             entry->second = new WatchingFactory(*entry->second);

@@ -24,8 +24,8 @@ std::vector<FoundForce> findTorchForces(OpenMM::ContextImpl &context);
 
 OpenMM::ContextImpl &implOf(OpenMM::Context &context);
 
-// Wraps the platform's factories for the kernels of those two forces, of the minimizer and of
-// CustomIntegrator. A Context with no model gets the same kernels as before.
+// Wraps the platform's factories for the kernels of those two forces, and for the others that a
+// model must hear of or replace. A Context with no model gets the same kernels as before.
 void watchKernels(OpenMM::Platform &platform);
 
 } // namespace TorchPlugin

@@ -2,8 +2,10 @@
 
 #include "openmm/BrownianIntegrator.h"
 #include "openmm/CompoundIntegrator.h"
+#include "openmm/LangevinMiddleIntegrator.h"
 #include "openmm/VariableLangevinIntegrator.h"
 #include "openmm/VariableVerletIntegrator.h"
+#include "openmm/VerletIntegrator.h"
 #include "openmm/kernels.h"
 #include "openmmapi/src/Check.h"
 #include "openmmapi/src/Nesting.h"
@@ -225,6 +227,10 @@ void Stepping::check(ContextImpl &root, TorchForceImpl &force) {
     omt_error error;
     if (fastest)
         TorchPlugin::check(omt_check_step(&*fastest, integrator.getStepSize(), &error), error);
+}
+
+bool evaluatesForcesFirst(ContextImpl &context) {
+    return isOneOf<LangevinMiddleIntegrator, VerletIntegrator>(currentIntegrator(context));
 }
 
 void announceStepsToNestedForces(ContextImpl &context) {

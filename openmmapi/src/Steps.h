@@ -33,6 +33,9 @@ private:
     bool derivatives = false;
 };
 
+// Whether each step of the Context's integrator evaluates the forces before it reads a velocity.
+bool evaluatesForcesFirst(OpenMM::ContextImpl &context);
+
 // OpenMM tells only a Context's own forces of a step. This has it tell those in containers too.
 void announceStepsToNestedForces(OpenMM::ContextImpl &context);
 

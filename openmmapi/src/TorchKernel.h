@@ -60,6 +60,10 @@ public:
     // The integrator of `root`, the outermost Context, is about to take a step.
     virtual void beginStep(OpenMM::ContextImpl &root, bool readsDerivatives);
 
+    // Does `work` just after the model is launched for the coming step, or returns false if that
+    // would gain nothing.
+    virtual bool postpone(const std::function<void()> & /*work*/) { return false; }
+
     // See omt_session_make_periodic().
     virtual void makePeriodic();
 

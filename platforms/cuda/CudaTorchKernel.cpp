@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 OMT_ACCESS(defaultQueueOf, OpenMM::ComputeContext, defaultQueue)
 OMT_ACCESS(mustRebuild, OpenMM::CudaNonbondedUtilities, forceRebuildNeighborList)
@@ -105,6 +106,11 @@ public:
         return omt_evaluator_overlaps(evaluator) ? 0 : finish();
     }
 
+    bool postpone(const std::function<void()> &work) override {
+        postponed = omt_evaluator_starts_first(evaluator) ? work : nullptr;
+        return postponed != nullptr;
+    }
+
     void withModel(const std::function<void()> &work) override {
         const ContextSelector selector(gpu);
         omt_error error;
@@ -157,6 +163,8 @@ private:
                 const WithoutPython unlocked;
                 start();
             }
+            if (postponed && request().in_step)
+                std::exchange(postponed, nullptr)();
             return 0.0;
         });
         after(gpu, [this](bool /*forces*/, bool /*energy*/, int /*groups*/) {
@@ -202,6 +210,7 @@ private:
 
     omt_evaluator *evaluator = nullptr;
     std::vector<int> derivativeIndices;
+    std::function<void()> postponed;
     bool started = false;
 };
 
