@@ -83,7 +83,8 @@ typedef struct {
     bool forces;             /* false if nothing will ask for them */
     void *context;           /* the OpenMM::ContextImpl, for an OMT_COMPUTATION's State */
     /* kJ/mol/e, [atoms], or no data. It is no argument of the model's: the engine adds the sum of
-     * the item "charges" times this to the item "energy", if they are there and can be so added. */
+     * the item "charges" times this to the item "energy", if they are there and can be so added. On
+     * a GPU the native engine must first wait for the branch, which is still computing it. */
     omt_array potential;
 } omt_call;
 

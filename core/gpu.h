@@ -42,6 +42,9 @@ struct omt_gpu {
     omt_status (*upload)(void *memory, const void *bytes, size_t size, void *stream,
                          omt_error *error);
     omt_status (*launch)(const omt_launch *launch, void *stream, omt_error *error);
+    /* What is queued on the stream `later` from now on waits for all that `earlier` has so far. */
+    omt_status (*order)(const omt_gpu *gpu, void *earlier, void *later, omt_error *error);
+    void *branch; /* a second stream, for work that can run beside the model's */
 };
 
 OMT_END_C

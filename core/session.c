@@ -66,12 +66,9 @@ static omt_status fetch_failed(omt_session *session, omt_error *error) {
     return OMT_OK;
 }
 
-static omt_status forward(omt_session *session, omt_mode mode, bool forces, omt_error *error) {
-    const omt_call call = omt_session_call(session, mode, forces);
-    if (session->embedding)
-        OMT_TRY(omt_embedding_begin(session->embedding, session->plan.variant.dtype, error));
+static omt_status forward_model(omt_session *session, const omt_call *call, omt_error *error) {
     const omt_status status =
-        session->engine->forward(session->instance, &call, &session->returned, error);
+        session->engine->forward(session->instance, call, &session->returned, error);
     /* As in openmm-torch, the error of a PythonTorchForce has exactly its function's message. */
     if (status == OMT_MODEL_ERROR && omt_model_form(session->settings->model) == OMT_COMPUTATION)
         return status;
@@ -81,14 +78,32 @@ static omt_status forward(omt_session *session, omt_mode mode, bool forces, omt_
     if (!session->settled || !session->settings->compile)
         OMT_TRY(omt_outputs_check_charge_gradient(&session->returned, &session->layout, error));
     const bool all = (session->held && !session->plan.contract->portable) ||
-                     (mode == OMT_CAPTURE && session->engine->capture);
+                     (call->mode == OMT_CAPTURE && session->engine->capture);
     for (int i = 0; i < session->returned.count && all; i++)
         if (omt_outputs_offers(&session->returned.items[i]))
             OMT_TRY(fetch(session, i, &session->outputs[i], error));
     OMT_TRY(fetch_failed(session, error));
-    OMT_TRY(fetch(session, session->layout.energy, &session->result.energy, error));
+    return fetch(session, session->layout.energy, &session->result.energy, error);
+}
+
+/* Returns `status`, unless that is OMT_OK and the join fails. */
+static omt_status join_embedding(const omt_session *session, omt_status status, omt_error *error) {
+    omt_error ignored;
+    const omt_status joined =
+        omt_embedding_join(session->embedding, status == OMT_OK ? error : &ignored);
+    return status == OMT_OK ? joined : status;
+}
+
+static omt_status forward(omt_session *session, omt_mode mode, bool forces, omt_error *error) {
+    const omt_call call = omt_session_call(session, mode, forces);
     if (!session->embedding)
-        return OMT_OK;
+        return forward_model(session, &call, error);
+    OMT_TRY(omt_embedding_begin(session->embedding, session->plan.variant.dtype, error));
+    if (call.potential.data && !session->plan.contract->portable)
+        OMT_TRY(omt_embedding_join(session->embedding, error));
+    const omt_status status = forward_model(session, &call, error);
+    if (status != OMT_OK)
+        return join_embedding(session, status, error);
     return omt_embedding_add_energy(session->embedding, &session->result.energy, error);
 }
 
@@ -160,15 +175,23 @@ static omt_status backward(omt_session *session, bool forces, omt_error *error) 
     return status == OMT_MODEL_ERROR && session->settings->derivatives.count == 0 ? OMT_OK : status;
 }
 
-omt_status omt_session_backward(omt_session *session, bool forces, omt_error *error) {
-    if (!session->embedding || !forces)
-        return backward(session, forces, error);
+static omt_status backward_embedded(omt_session *session, bool forces, omt_error *error) {
     omt_array charges = {0};
-    if (session->layout.charges >= 0)
+    if (forces && session->layout.charges >= 0)
         OMT_TRY(fetch(session, session->layout.charges, &charges, error));
-    OMT_TRY(backward(session, forces, error));
-    return omt_embedding_add_forces(session->embedding, &charges, &session->result.forces,
-                                    &session->result.sign, error);
+    if (forces)
+        OMT_TRY(omt_embedding_sum_forces(session->embedding, &charges, error));
+    return backward(session, forces, error);
+}
+
+omt_status omt_session_backward(omt_session *session, bool forces, omt_error *error) {
+    omt_result *result = &session->result;
+    if (!session->embedding)
+        return backward(session, forces, error);
+    OMT_TRY(join_embedding(session, backward_embedded(session, forces, error), error));
+    if (!forces)
+        return OMT_OK;
+    return omt_embedding_add_forces(session->embedding, &result->forces, &result->sign, error);
 }
 
 static omt_status run(omt_session *session, omt_mode mode, bool forces, omt_error *error) {

@@ -9,7 +9,7 @@
 
 extern const char omt_source_embedding_pairs[], omt_source_embedding_kernels[];
 
-enum { LIST_SOURCES, SUM_FIELDS, SUM_ENERGY, SUM_FORCES, KERNELS };
+enum { LIST_SOURCES, SUM_FIELDS, SUM_ENERGY, SUM_FORCES, ADD_MODEL_FORCES, KERNELS };
 
 enum {
     ALIGNMENT = 256,
@@ -70,7 +70,7 @@ static omt_status allocate(omt_embedding *embedding, omt_error *error) {
 
 static omt_status compile(omt_embedding *embedding, omt_dtype dtype, omt_error *error) {
     static const char *const names[KERNELS] = {"listSources", "sumFields", "sumEmbeddedEnergy",
-                                               "sumEmbeddedForces"};
+                                               "sumEmbeddedForces", "addModelForces"};
     const omt_gpu *gpu = embedding->gpu;
     char *source = NULL;
     if (asprintf(&source, "typedef %s scalar;\n%s%s", dtype == OMT_FLOAT64 ? "double" : "float",
@@ -186,12 +186,26 @@ omt_array omt_embedding_potential(const omt_embedding *embedding, omt_dtype dtyp
     return (omt_array){embedding->job.potential.data, dtype, 1, {embedding->job.atoms}};
 }
 
-static omt_status launch(const omt_embedding *embedding, int kernel, int blocks, omt_error *error) {
+static omt_status launch(const omt_embedding *embedding, int kernel, int blocks, void *stream,
+                         omt_error *error) {
     const omt_launch launch = {.kernel = embedding->kernels[kernel],
                                .blocks = {(unsigned)blocks, 1},
                                .threads = OMT_EMBEDDING_THREADS,
                                .argument = &embedding->job};
-    return embedding->gpu->launch(&launch, embedding->stream, error);
+    return embedding->gpu->launch(&launch, stream, error);
+}
+
+/* On the branch, after what the model has queued so far. */
+static omt_status launch_beside(const omt_embedding *embedding, int kernel, int blocks,
+                                omt_error *error) {
+    const omt_gpu *gpu = embedding->gpu;
+    OMT_TRY(gpu->order(gpu, embedding->stream, gpu->branch, error));
+    return launch(embedding, kernel, blocks, gpu->branch, error);
+}
+
+omt_status omt_embedding_join(const omt_embedding *embedding, omt_error *error) {
+    const omt_gpu *gpu = embedding->gpu;
+    return gpu ? gpu->order(gpu, gpu->branch, embedding->stream, error) : OMT_OK;
 }
 
 static omt_reals reals_of(const omt_array *array) {
@@ -202,8 +216,8 @@ omt_status omt_embedding_begin(omt_embedding *embedding, omt_dtype dtype, omt_er
     omt_embedding_job *job = &embedding->job;
     job->potential.is_double = dtype == OMT_FLOAT64;
     if (embedding->gpu) {
-        OMT_TRY(launch(embedding, LIST_SOURCES, OMT_SOURCE_LISTS, error));
-        return launch(embedding, SUM_FIELDS, job->num_receivers, error);
+        OMT_TRY(launch_beside(embedding, LIST_SOURCES, OMT_SOURCE_LISTS, error));
+        return launch(embedding, SUM_FIELDS, job->num_receivers, embedding->gpu->branch, error);
     }
     omt_sum_fields(job, embedding->spheres);
     return OMT_OK;
@@ -214,24 +228,37 @@ omt_status omt_embedding_add_energy(omt_embedding *embedding, omt_array *energy,
     job->model_energy = reals_of(energy);
     *energy = (omt_array){.data = job->energy, .dtype = OMT_FLOAT64};
     if (embedding->gpu)
-        return launch(embedding, SUM_ENERGY, 1, error);
+        return launch_beside(embedding, SUM_ENERGY, 1, error);
     omt_sum_embedded_energy(job);
     return OMT_OK;
 }
 
-omt_status omt_embedding_add_forces(omt_embedding *embedding, const omt_array *charges,
-                                    omt_array *forces, double *sign, omt_error *error) {
+omt_status omt_embedding_sum_forces(omt_embedding *embedding, const omt_array *charges,
+                                    omt_error *error) {
     omt_embedding_job *job = &embedding->job;
     job->model_charges = reals_of(charges);
-    job->model_forces = reals_of(forces);
-    job->model_sign = *sign;
-    *forces = (omt_array){job->forces, OMT_FLOAT64, 2, {job->rows, 3}};
-    *sign = 1;
     if (!embedding->gpu) {
         omt_sum_embedded_forces(job);
         return OMT_OK;
     }
     int shares = job->num_receivers / RECEIVERS_PER_SHARE + 1;
     shares = shares < MOST_SHARES ? shares : MOST_SHARES;
-    return launch(embedding, SUM_FORCES, job->num_receivers + shares * OMT_SOURCE_LISTS, error);
+    return launch_beside(embedding, SUM_FORCES, job->num_receivers + shares * OMT_SOURCE_LISTS,
+                         error);
+}
+
+omt_status omt_embedding_add_forces(omt_embedding *embedding, omt_array *forces, double *sign,
+                                    omt_error *error) {
+    omt_embedding_job *job = &embedding->job;
+    const int components = 3 * job->atoms;
+    job->model_forces = reals_of(forces);
+    job->model_sign = *sign;
+    *forces = (omt_array){job->forces, OMT_FLOAT64, 2, {job->rows, 3}};
+    *sign = 1;
+    if (embedding->gpu)
+        return launch(embedding, ADD_MODEL_FORCES, components / OMT_EMBEDDING_THREADS + 1,
+                      embedding->stream, error);
+    for (int index = 0; index < components; index++)
+        omt_add_model_force(job, index);
+    return OMT_OK;
 }

@@ -1,5 +1,6 @@
 /* Electrostatic embedding of one model in one Context, on the host or on a GPU. There the calls of
- * an evaluation only queue their work, and may be captured with the model's. */
+ * an evaluation only queue their work, and may be captured with the model's. The sums go on
+ * the GPU's branch, so that they run beside the model. */
 #ifndef OMT_EMBEDDING_H
 #define OMT_EMBEDDING_H
 
@@ -38,11 +39,22 @@ omt_array omt_embedding_potential(const omt_embedding *embedding, omt_dtype dtyp
 /* Before the model runs: fills in the potential, and finds the fields. */
 omt_status omt_embedding_begin(omt_embedding *embedding, omt_dtype dtype, omt_error *error);
 
-/* Each replaces the model's array with the sum. That of the forces is [rows, 3], and `*sign`
- * becomes 1. `charges` is the model's, or has no data if they are not used. */
+/* Replaces the model's energy with the sum. */
 omt_status omt_embedding_add_energy(omt_embedding *embedding, omt_array *energy, omt_error *error);
-omt_status omt_embedding_add_forces(omt_embedding *embedding, const omt_array *charges,
-                                    omt_array *forces, double *sign, omt_error *error);
+
+/* Before the model's backward pass. `charges` is the model's, or has no data if they are not used.
+ */
+omt_status omt_embedding_sum_forces(omt_embedding *embedding, const omt_array *charges,
+                                    omt_error *error);
+
+/* Makes the model's stream wait for the results of the three calls above. An evaluation that fails
+ * needs this too. */
+omt_status omt_embedding_join(const omt_embedding *embedding, omt_error *error);
+
+/* After the join. Replaces the model's forces with the sum, which is [rows, 3], and `*sign` with 1.
+ */
+omt_status omt_embedding_add_forces(omt_embedding *embedding, omt_array *forces, double *sign,
+                                    omt_error *error);
 
 OMT_END_C
 #endif

@@ -118,6 +118,12 @@ EMBEDDING_KERNEL sumEmbeddedEnergy(const omt_embedding_job job) {
         *job.energy = sums[0] + omt_reals_get(job.model_energy, 0);
 }
 
+static __device__ __forceinline__ void storeForce(const omt_embedding_job &job, int row,
+                                                  const double (&force)[3]) {
+    for (int axis = 0; axis < 3; axis++)
+        job.forces[3LL * row + axis] = force[axis];
+}
+
 static __device__ __forceinline__ void forceOnReceiver(const omt_embedding_job &job,
                                                        const omt_embedding_box &box, int row) {
     const int list = threadIdx.x / THREADS_PER_LIST;
@@ -134,7 +140,7 @@ static __device__ __forceinline__ void forceOnReceiver(const omt_embedding_job &
     }
     sumOverBlock(force);
     if (threadIdx.x == 0)
-        omt_store_force(&job, row, force);
+        storeForce(job, row, force);
 }
 
 // A warp for each source.
@@ -154,7 +160,7 @@ forcesOnSources(const omt_embedding_job &job, const omt_embedding_box &box, int 
             omt_add_force(&job, &box, row, &source, -1, force);
         sumOverWarp(force);
         if (lane == 0)
-            omt_store_force(&job, source.row, force);
+            storeForce(job, source.row, force);
     }
 }
 
@@ -165,4 +171,11 @@ EMBEDDING_KERNEL sumEmbeddedForces(const omt_embedding_job job) {
         forceOnReceiver(job, box, blockIdx.x);
     else
         forcesOnSources(job, box, blockIdx.x - job.num_receivers, gridDim.x - job.num_receivers);
+}
+
+// A thread for each component of the model's forces.
+EMBEDDING_KERNEL addModelForces(const omt_embedding_job job) {
+    const int index = blockIdx.x * OMT_EMBEDDING_THREADS + threadIdx.x;
+    if (index < 3 * job.atoms)
+        omt_add_model_force(&job, index);
 }

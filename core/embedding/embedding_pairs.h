@@ -23,7 +23,7 @@ enum {
     OMT_RECEIVERS_PER_SPHERE = 8,
     /* On a GPU the rows are dealt out to this many lists of sources. The host has one. */
     OMT_SOURCE_LISTS = 128,
-    OMT_EMBEDDING_THREADS = 512,
+    OMT_EMBEDDING_THREADS = 256, /* few enough to share a multiprocessor with a model's block */
 };
 
 #define OMT_COULOMB 138.93545764438198 /* kJ nm/mol/e^2 */
@@ -259,13 +259,9 @@ OMT_PAIR_FUNCTION void omt_add_force(const omt_embedding_job *job, const omt_emb
         force[axis] += sign * (radial * pair.d[axis] + pair.field * (omt_real)dipole[axis]);
 }
 
-/* Stores a row's force, with the model's if it is one of its atoms. */
-OMT_PAIR_FUNCTION void omt_store_force(const omt_embedding_job *job, int row,
-                                       const double force[3]) {
-    for (int axis = 0; axis < 3; axis++) {
-        const double own = row < job->atoms ? omt_reals_get(job->model_forces, 3 * row + axis) : 0;
-        job->forces[3LL * row + axis] = force[axis] + job->model_sign * own;
-    }
+/* Adds the model's own force to one component of its atoms' forces. */
+OMT_PAIR_FUNCTION void omt_add_model_force(const omt_embedding_job *job, int index) {
+    job->forces[index] += job->model_sign * omt_reals_get(job->model_forces, index);
 }
 
 #endif

@@ -37,8 +37,6 @@ void omt_sum_embedded_energy(const omt_embedding_job *job) {
 void omt_sum_embedded_forces(const omt_embedding_job *job) {
     const omt_embedding_box box = omt_box_of(job);
     memset(job->forces, 0, (size_t)3 * job->rows * sizeof *job->forces);
-    for (int row = 0; row < job->atoms; row++)
-        omt_store_force(job, row, (const double[3]){0});
     for (int row = 0; row < job->num_receivers; row++)
         for (int k = 0; k < *job->counts; k++) {
             const omt_source *source = &job->sources[k];

@@ -107,8 +107,9 @@ static omt_status load(const omt_settings *settings, const omt_placement *placem
 
 static omt_status forward(omt_instance *instance, const omt_call *call, omt_returned *returned,
                           omt_error *error) {
-    omt_geometry geometry = {.external_potential = call->potential.data ? call->potential.data
-                                                                        : instance->external_input};
+    const void *embedded = call->potential.data;
+    omt_geometry geometry = {.external_potential = embedded ? embedded : instance->external_input,
+                             .awaits_branch = embedded != NULL};
     omt_rows *rows = &geometry.rows;
     for (const omt_input *input = call->inputs; input < call->inputs + call->count; input++) {
         if (input->role == OMT_POSITIONS) {

@@ -244,7 +244,7 @@ omt_status omt_potential_energy(omt_potential *potential, const omt_geometry *ge
                                4 * omt_dtype_size(potential->setup.dtype));
         OMT_TRY(potential->per_edge.status);
     }
-    return omt_program_forward(&potential->program, evaluation, error);
+    return omt_program_forward(&potential->program, evaluation, geometry->awaits_branch, error);
 }
 
 static omt_status launch(const omt_potential *potential, void *kernel, int blocks, bool early,

@@ -41,6 +41,7 @@ typedef struct {
      * periodic. */
     const void *box;
     const void *external_potential; /* kJ/mol/e, [atoms], if the potential has one */
+    bool awaits_branch;             /* the GPU's branch is still computing that */
 } omt_geometry;
 
 omt_status omt_potential_create(const omt_potential_spec *spec, omt_potential **potential,

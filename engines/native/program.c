@@ -254,8 +254,18 @@ static omt_status run(const omt_program *self, int first, int end, omt_error *er
     return OMT_OK;
 }
 
+/* The first kernel that reads the external potential, or else the end of the forward pass. */
+static int find_reader(const omt_schedule *schedule) {
+    for (int kernel = 0; kernel < schedule->first_backward; kernel++)
+        for (int n = schedule->kernels[kernel].first; n < schedule->kernels[kernel].end; n++)
+            if (schedule->nodes[n].step.kind == OMT_OP_external_energy)
+                return kernel;
+    return schedule->first_backward;
+}
+
 omt_status omt_program_forward(omt_program *self, const omt_evaluation *evaluation,
-                               omt_error *error) {
+                               bool awaits_branch, omt_error *error) {
+    const omt_gpu *gpu = self->setup->gpu;
     const omt_rows *rows = &evaluation->rows;
     self->job.evaluation = *evaluation;
     if (self->schedule.edge_stride > 0 && rows->capacity != self->edge_room) {
@@ -268,8 +278,12 @@ omt_status omt_program_forward(omt_program *self, const omt_evaluation *evaluati
         OMT_TRY(self->per_edge.status);
         self->edge_room = rows->capacity;
     }
-    OMT_TRY(run(self, 0, self->schedule.first_backward, error));
-    if (self->setup->gpu)
+    const int reader = find_reader(&self->schedule);
+    OMT_TRY(run(self, 0, reader, error));
+    if (gpu && awaits_branch)
+        OMT_TRY(gpu->order(gpu, gpu->branch, self->setup->stream, error));
+    OMT_TRY(run(self, reader, self->schedule.first_backward, error));
+    if (gpu)
         return OMT_OK;
     *evaluation->energy = 0;
     for (int atom = 0; atom < rows->atoms; atom++)

@@ -30,9 +30,10 @@ void omt_program_free(omt_program *self);
 omt_status omt_program_find_kernels(omt_program *self, void *module, omt_error *error);
 
 /* Computes the energies. After each call, one call of the next may compute the gradients. The
- * model's own output may be computed before or after them. */
+ * model's own output may be computed before or after them. `awaits_branch` is as in omt_geometry.
+ */
 omt_status omt_program_forward(omt_program *self, const omt_evaluation *evaluation,
-                               omt_error *error);
+                               bool awaits_branch, omt_error *error);
 omt_status omt_program_backward(const omt_program *self, omt_error *error);
 omt_status omt_program_report(const omt_program *self, omt_error *error);
 

@@ -1,6 +1,7 @@
 #include "platforms/cuda/gpu.h"
 
 #include "core/text.h"
+#include "platforms/cuda/streams.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -69,8 +70,12 @@ static omt_status launch(const omt_launch *launch, void *stream, omt_error *erro
                           "running the model", error);
 }
 
-omt_status omt_cuda_gpu_describe(omt_cuda_gpu *gpu, const omt_cuda_compiler *compiler,
-                                 omt_error *error) {
+static omt_status order(const omt_gpu *gpu, void *earlier, void *later, omt_error *error) {
+    return omt_order_streams(earlier, ((const omt_cuda_gpu *)gpu)->event, later, error);
+}
+
+omt_status omt_cuda_gpu_create(omt_cuda_gpu *gpu, const omt_cuda_compiler *compiler,
+                               omt_error *error) {
     const char *action = "asking about the GPU";
     CUdevice device = 0;
     int processors = 0;
@@ -88,10 +93,19 @@ omt_status omt_cuda_gpu_describe(omt_cuda_gpu *gpu, const omt_cuda_compiler *com
     long long most = 0;
     if (limit && omt_parse_integer(limit, 1, shared_bytes, &most))
         shared_bytes = (int)most;
+    CUstream branch = NULL;
+    OMT_TRY(omt_stream_borrow(OMT_BRANCH_STREAM, &branch, error));
     *gpu = (omt_cuda_gpu){
         .gpu = {processors, (size_t)shared_bytes, major >= FIRST_WITH_EARLY_START,
-                .compile = compile, find, unload, allocate, release, upload, launch},
+                .compile = compile, find, unload, allocate, release, upload, launch, order, branch},
         .compiler = *compiler,
     };
-    return OMT_OK;
+    return omt_cuda_check(cuEventCreate(&gpu->event, CU_EVENT_DISABLE_TIMING), "creating an event",
+                          error);
+}
+
+void omt_cuda_gpu_free(omt_cuda_gpu *gpu) {
+    if (gpu->event)
+        cuEventDestroy(gpu->event);
+    omt_stream_return(gpu->gpu.branch);
 }

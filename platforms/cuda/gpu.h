@@ -7,14 +7,17 @@
 
 OMT_BEGIN_C
 
-/* It owns nothing. Engines are given `&gpu->gpu`, which must stay where it is. */
+/* Engines are given `&gpu->gpu`, which must stay where it is. */
 typedef struct {
     omt_gpu gpu;
     omt_cuda_compiler compiler;
+    CUevent event; /* orders the branch */
 } omt_cuda_gpu;
 
-omt_status omt_cuda_gpu_describe(omt_cuda_gpu *gpu, const omt_cuda_compiler *compiler,
-                                 omt_error *error);
+/* `gpu` is zeros. Free it whether or not this succeeds. */
+omt_status omt_cuda_gpu_create(omt_cuda_gpu *gpu, const omt_cuda_compiler *compiler,
+                               omt_error *error);
+void omt_cuda_gpu_free(omt_cuda_gpu *gpu);
 
 OMT_END_C
 #endif

@@ -52,14 +52,8 @@ CUstream omt_handover_stream(const omt_handover *handover) {
     return handover->on_side ? handover->side : handover->openmm;
 }
 
-static omt_status order(CUstream earlier, CUevent event, CUstream later, omt_error *error) {
-    const char *action = "ordering the model's work";
-    OMT_CUDA(cuEventRecord(event, earlier), action, error);
-    return omt_cuda_check(cuStreamWaitEvent(later, event, 0), action, error);
-}
-
 omt_status omt_handover_follow_pytorch(const omt_handover *handover, omt_error *error) {
-    return order(NULL, handover->forked, handover->side, error);
+    return omt_order_streams(NULL, handover->forked, handover->side, error);
 }
 
 /* In a shared context OpenMM's stream is the default one, or is in order with it. */
@@ -69,7 +63,7 @@ omt_status omt_handover_fork(omt_handover *handover, omt_error *error) {
     handover->on_side = true;
     if (handover->foreign)
         return omt_handover_follow_pytorch(handover, error);
-    return order(handover->openmm, handover->forked, handover->side, error);
+    return omt_order_streams(handover->openmm, handover->forked, handover->side, error);
 }
 
 omt_status omt_handover_join(omt_handover *handover, omt_error *error) {
@@ -78,7 +72,7 @@ omt_status omt_handover_join(omt_handover *handover, omt_error *error) {
     handover->on_side = false;
     if (handover->foreign)
         return omt_cuda_check(cuStreamSynchronize(handover->side), "running the model", error);
-    return order(handover->side, handover->joined, handover->openmm, error);
+    return omt_order_streams(handover->side, handover->joined, handover->openmm, error);
 }
 
 omt_status omt_handover_wait(const omt_handover *handover, omt_error *error) {

@@ -15,7 +15,7 @@ omt_status omt_runner_create(omt_runner *runner, const omt_settings *settings,
                              const omt_session_spec *spec, omt_handover *handover, bool overlaps,
                              const omt_cuda_compiler *compiler, omt_error *error) {
     *runner = (omt_runner){.handover = handover, .overlaps = overlaps};
-    OMT_TRY(omt_cuda_gpu_describe(&runner->gpu, compiler, error));
+    OMT_TRY(omt_cuda_gpu_create(&runner->gpu, compiler, error));
     runner->gpu.gpu.is_busy = overlaps && omt_overlap_fills_gpu(spec->system_atoms);
     omt_session_spec placed = *spec;
     placed.placement.stream = handover->side;
@@ -38,6 +38,7 @@ void omt_runner_free(omt_runner *runner) {
     omt_cuda_neighbors_free(runner->search);
     omt_transfer_free(&runner->transfer);
     omt_session_free(runner->session);
+    omt_cuda_gpu_free(&runner->gpu);
 }
 
 static CUstream stream_of(const omt_runner *runner) {

@@ -63,6 +63,12 @@ void omt_stream_return(CUstream stream) {
     pthread_mutex_unlock(&entries_lock);
 }
 
+omt_status omt_order_streams(CUstream earlier, CUevent event, CUstream later, omt_error *error) {
+    const char *action = "ordering the model's work";
+    OMT_CUDA(cuEventRecord(event, earlier), action, error);
+    return omt_cuda_check(cuStreamWaitEvent(later, event, 0), action, error);
+}
+
 bool omt_default_stream_is_contended(const void *user) {
     static _Thread_local char this_thread;
     static const void *_Atomic last_thread;

@@ -11,11 +11,15 @@ OMT_BEGIN_C
 
 typedef enum {
     OMT_MODEL_STREAM,  /* of high priority, and independent of the default stream */
+    OMT_BRANCH_STREAM, /* the same, for the plugin's own kernels beside a model's */
     OMT_OPENMM_STREAM, /* in order with the default stream, which OpenMM still copies on */
 } omt_stream_use;
 
 omt_status omt_stream_borrow(omt_stream_use use, CUstream *stream, omt_error *error);
 void omt_stream_return(CUstream stream); /* accepts NULL */
+
+/* Makes `later` wait for all that `earlier` has so far. `event` is free again at once. */
+omt_status omt_order_streams(CUstream earlier, CUevent event, CUstream later, omt_error *error);
 
 /* Contexts that share a CUDA context take turns on its default stream, which is also the quickest
  * to launch on. Notes that `user` is about to, and returns whether Contexts in different threads

@@ -37,8 +37,11 @@ CALLS = {
     "release": C.CFUNCTYPE(None, POINTER),
     "upload": C.CFUNCTYPE(C.c_int, POINTER, POINTER, C.c_size_t, POINTER, POINTER),
     "launch": C.CFUNCTYPE(C.c_int, C.POINTER(Launch), POINTER, POINTER),
+    "order": C.CFUNCTYPE(C.c_int, POINTER, POINTER, POINTER, POINTER),
 }
-Table = structure(processors=C.c_int, shared_bytes=C.c_size_t, starts_early=C.c_bool, **CALLS)
+Table = structure(
+    processors=C.c_int, shared_bytes=C.c_size_t, starts_early=C.c_bool, **CALLS, branch=POINTER
+)
 Spec = structure(
     portable=POINTER,
     dtype=C.c_int,
@@ -57,7 +60,9 @@ Spec = structure(
     build=POINTER,
 )
 Rows = structure(atoms=C.c_int, capacity=C.c_int, starts=POINTER, partners=POINTER, vectors=POINTER)
-Geometry = structure(rows=Rows, positions=POINTER, box=POINTER, external_potential=POINTER)
+Geometry = structure(
+    rows=Rows, positions=POINTER, box=POINTER, external_potential=POINTER, awaits_branch=C.c_bool
+)
 Results = structure(
     rows=Rows,
     shares=C.c_int,
@@ -149,6 +154,15 @@ class HostGpu:
             self.faults.append("a kernel ended without waiting for those ahead of it")
         return len(self.faults)
 
+    def put_on_branch(self, array):
+        """The array is NaN until the model's stream waits for the branch."""
+        self.on_branch = array, array.copy()
+        array.fill(np.nan)
+
+    def order(self, _gpu, _earlier, _later, _error):
+        np.copyto(*self.on_branch)
+        return 0
+
 
 def find_rows(positions, box, cutoff):
     """By trying every pair in the nearest images."""
@@ -212,6 +226,9 @@ class Potential:
         rows = Rows(self.atoms, len(partners), *[array.ctypes.data for array in arrays])
         places = [x if x is None else np.array(x, self.dtype) for x in (positions, box, potential)]
         geometry = Geometry(rows, *map(address_of, places))
+        if self.gpu and potential is not None:
+            geometry.awaits_branch = True
+            self.gpu.put_on_branch(places[2])
         self.call("omt_potential_energy", self.handle, C.byref(geometry))
         self.call("omt_potential_virial", self.handle)
         results = LIBRARY.omt_potential_results(self.handle).contents

@@ -35,6 +35,7 @@ struct CUstream_st {
     std::deque<Work> queue;
     size_t done = 0;
     CUgraph recording = nullptr;
+    std::vector<size_t> tips; // the nodes that the next recorded one must follow
 
     void runUntil(size_t count) {
         while (done < count) {
@@ -50,6 +51,8 @@ struct CUstream_st {
 struct CUevent_st {
     CUstream stream;
     size_t count;
+    CUgraph recording;
+    std::vector<size_t> tips;
 };
 
 simulated_counts simulated;
@@ -69,10 +72,8 @@ CUresult enqueue(CUstream handle, Work work) {
     CUstream_st &stream = streamOf(handle);
     if (stream.recording == nullptr)
         stream.queue.push_back(std::move(work));
-    else if (stream.recording->nodes.empty())
-        stream.recording->add(std::move(work), {});
     else
-        stream.recording->add(std::move(work), {stream.recording->nodes.size() - 1});
+        stream.tips = {stream.recording->add(std::move(work), stream.tips)->index};
     return CUDA_SUCCESS;
 }
 
@@ -228,10 +229,16 @@ CUresult cuStreamQuery(CUstream handle) {
 
 CUresult cuEventRecord(CUevent event, CUstream handle) {
     CUstream_st &stream = streamOf(handle);
-    return give(event, CUevent_st{&stream, stream.done + stream.queue.size()});
+    return give(event, CUevent_st{&stream, stream.done + stream.queue.size(), stream.recording,
+                                  stream.tips});
 }
 
+// A stream that waits for one which is being recorded joins the recording.
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    if (event->recording != nullptr) {
+        stream->tips.insert(stream->tips.end(), event->tips.begin(), event->tips.end());
+        return give(&stream->recording, event->recording);
+    }
     return enqueue(stream, [recorded = *event] { recorded.stream->runUntil(recorded.count); });
 }
 
@@ -351,7 +358,12 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     *graph = stream->recording;
-    return give(&stream->recording, nullptr);
+    for (CUstream_st &each : streams)
+        if (each.recording == *graph) {
+            each.recording = nullptr;
+            each.tips.clear();
+        }
+    return CUDA_SUCCESS;
 }
 
 CUresult omt_cu_capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *,

@@ -80,6 +80,7 @@ const simulated_kernel *simulated_find_kernel(const char *name) {
         KERNEL(sumFields, omt_embedding_job),
         KERNEL(sumEmbeddedEnergy, omt_embedding_job),
         KERNEL(sumEmbeddedForces, omt_embedding_job),
+        KERNEL(addModelForces, omt_embedding_job),
         KERNEL(postCount, omt_post_arguments),
         KERNEL(countAndWriteNeighbors, omt_neighbor_job),
         KERNEL(countNeighbors, omt_neighbor_job),

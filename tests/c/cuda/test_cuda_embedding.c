@@ -276,7 +276,9 @@ static void embed_two_structures(const omt_placement *placement, double *energy,
     assert_ok(omt_embedding_follow(embedding, NULL, 0, placement->stream, &failure));
     assert_ok(omt_embedding_begin(embedding, OMT_FLOAT32, &failure));
     assert_ok(omt_embedding_add_energy(embedding, &sums[0], &failure));
-    assert_ok(omt_embedding_add_forces(embedding, &(omt_array){0}, &sums[1], &sign, &failure));
+    assert_ok(omt_embedding_sum_forces(embedding, &(omt_array){0}, &failure));
+    assert_ok(omt_embedding_join(embedding, &failure));
+    assert_ok(omt_embedding_add_forces(embedding, &sums[1], &sign, &failure));
     cuCtxSynchronize();
     *energy = omt_array_get(&sums[0], 0);
     memcpy(forces, sums[1].data, omt_array_bytes(&sums[1]));
