@@ -11,6 +11,7 @@
 typedef struct {
     int first, end;  /* among the members */
     bool is_charge;  /* this channel */
+    vector total;    /* Q */
     vector lack;     /* for each unit of f^2 */
     vector weighted; /* the mean of the gradient, weighted by f^2 */
 } balance;
@@ -19,7 +20,14 @@ enum { CHUNK_MEMBERS = 16 };
 
 OMT_INLINE balance open_balance(const omt_job *job, const omt_step *s, int structure, int channel) {
     const int *starts = job->evaluation.structure_starts + structure;
-    const balance b = {starts[0], starts[1], channel >= s->integers[0] && channel < s->integers[1]};
+    balance b = {starts[0], starts[1], channel >= s->integers[0] && channel < s->integers[1]};
+    if (b.is_charge) {
+        const scalar *totals = (const scalar *)job->totals + 2 * structure;
+        const scalar *shares = weights_of(job, s, 0) + channel - s->integers[0];
+        b.total = totals[0] * load_weights(shares) +
+                  totals[1] * load_weights(shares + s->integers[1] - s->integers[0]);
+    }
+    await_inputs();
     return b;
 }
 
@@ -81,11 +89,7 @@ OMT_INLINE balance find_balance(const omt_job *job, const omt_step *s, int struc
     }
     sum_members(sums, count);
     if (b.is_charge) {
-        const scalar *totals = (const scalar *)job->totals + 2 * structure;
-        const scalar *shares = weights_of(job, s, 0) + channel - s->integers[0];
-        const vector total = totals[0] * load_weights(shares) +
-                             totals[1] * load_weights(shares + s->integers[1] - s->integers[0]);
-        b.lack = (total - sums[0]) / (sums[1] + (scalar)s->reals[0]);
+        b.lack = (b.total - sums[0]) / (sums[1] + (scalar)s->reals[0]);
         b.weighted = sums[2] / (sums[1] + (scalar)s->reals[0]);
     }
     return b;

@@ -75,6 +75,7 @@ OMT_INLINE void add_compensated(vector *sum, vector *lost, vector term) {
 
 /* Of a value with one row. It is its own transpose. */
 OMT_STRUCTURE_OPERATOR(average) {
+    await_inputs();
     const omt_evaluation *evaluation = &job->evaluation;
     const int *start = evaluation->structure_starts + structure;
     vector sum = {0};

@@ -26,7 +26,8 @@
  *   sum_members(sums, count)    over those
  *   OMT_EACH_OF_SHARE(job, i, a, b)  as OMT_EACH_MEMBER, but other groups of threads may take part
  *   OMT_EACH_THREAD(i, a, b)    the same, among all the threads that have one structure or tile
- *   await_threads(), count_up() a barrier among those, and an atomic increment */
+ *   await_threads(), count_up() a barrier among those, and an atomic increment
+ *   await_inputs()              returns once the steps before this one are complete */
 #ifndef OMT_NATIVE_TILE_H
 #define OMT_NATIVE_TILE_H
 
@@ -110,7 +111,8 @@ typedef struct {
                          const edge *e, bool itself, OMT_UNUSED column own, column sums,           \
                          OMT_UNUSED vector *grad)
 
-/* A STRUCTURE operator has one channel of all the atoms of a structure. */
+/* A STRUCTURE operator has one channel of all the atoms of a structure. It calls await_inputs()
+ * once, and before that reads only what no step writes. */
 #define OMT_STRUCTURE_OPERATOR(name)                                                               \
     OMT_INLINE void name(const omt_job *job, const omt_step *s, int structure,                     \
                          OMT_UNUSED int channel)

@@ -85,6 +85,7 @@ OMT_INLINE cell_grid grid_of(const lattice *l, scalar least, int atoms) {
 /* Gives each structure its cells' atoms in order of index, so that sums over them have the same
  * bits on every run. */
 OMT_STRUCTURE_OPERATOR(sort_into_cells) {
+    await_inputs();
     const omt_evaluation *evaluation = &job->evaluation;
     const omt_cells *cells = &job->cells;
     const int first = evaluation->structure_starts[structure];

@@ -302,9 +302,7 @@ static void write_body(const emitter *e) {
     }
     if (e->kernel->kind == OMT_STRUCTURE_KERNEL) {
         fprintf(source,
-                "awaitEarlierKernels();\n%s(&job, &s%d, blockIdx.x %% job.structures, blockIdx.y * "
-                "LANES + "
-                "laneIndex());\n",
+                "%s(&job, &s%d, blockIdx.x %% job.structures, blockIdx.y * LANES + laneIndex());\n",
                 name, first);
         return;
     }

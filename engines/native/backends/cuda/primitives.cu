@@ -27,6 +27,7 @@ constexpr int VECTOR = 1;
 #define cos_pi cospi
 #define sum_lanes sumOverLanes
 #define await_threads __syncthreads
+#define await_inputs awaitEarlierKernels
 #define count_up(count) atomicAdd(count, 1)
 
 OMT_INLINE scalar sum_for_lane(const scalar (&values)[LANES], int count, int) {

@@ -23,6 +23,7 @@ typedef double accumulator;
 #define sum_for_lane(values, count, i) ((values)[i])
 #define sum_members(sums, count) (void)0
 #define await_threads() (void)0
+#define await_inputs() (void)0
 #define count_up(count) ((*(count))++)
 #define sin_pi(x) sin(M_PI *(x))
 #define cos_pi(x) cos(M_PI *(x))
