@@ -20,6 +20,13 @@ typedef struct {
     bool early;
 } omt_launch;
 
+/* What the System's other forces do on the GPU while the model runs. */
+typedef enum {
+    OMT_GPU_FREE,
+    OMT_GPU_BUSY,         /* they fill it */
+    OMT_GPU_BUSY_FOR_LONG /* they also take longer than most models do on a small molecule */
+} omt_gpu_load;
+
 typedef struct omt_gpu omt_gpu;
 
 struct omt_gpu {
@@ -27,7 +34,7 @@ struct omt_gpu {
     /* The most that a block may have, which is also about all that a multiprocessor has. */
     size_t shared_bytes;
     bool starts_early; /* whether `omt_launch.early` has an effect */
-    bool is_busy;      /* other forces fill it while the model runs */
+    omt_gpu_load load;
 
     /* `source` is CUDA that includes no header. */
     omt_status (*compile)(const omt_gpu *gpu, const char *source, void **module, omt_error *error);

@@ -35,10 +35,13 @@ static omt_status set_up(omt_evaluator *evaluator, const omt_settings *settings,
     /* With several devices OpenMM's callbacks run on a worker thread. */
     const bool overlaps = !handover->foreign && context->devices == 1 &&
                           omt_overlap_suits(context->kernels, context->num_kernels);
+    const omt_gpu_load load =
+        overlaps ? omt_overlap_load(context->kernels, context->num_kernels, spec->system_atoms)
+                 : OMT_GPU_FREE;
     omt_handover_enter_primary(handover);
     omt_capture_lock();
     const omt_status status = omt_runner_create(&evaluator->runner, settings, spec, handover,
-                                                overlaps, &context->compiler, error);
+                                                overlaps, load, &context->compiler, error);
     omt_capture_unlock();
     omt_handover_leave(handover);
     return status;

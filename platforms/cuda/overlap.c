@@ -23,8 +23,14 @@ bool omt_overlap_suits(const char *const *kernels, int count) {
     return forces > 1;
 }
 
-bool omt_overlap_fills_gpu(int particles) {
-    return particles >= MANY_PARTICLES;
+omt_gpu_load omt_overlap_load(const char *const *kernels, int count, int particles) {
+    if (particles < MANY_PARTICLES)
+        return OMT_GPU_FREE;
+    /* An ATMForce evaluates its forces twice, and the host waits for each. */
+    for (int i = 0; i < count; i++)
+        if (strcmp(kernels[i], "CalcATMForce") == 0)
+            return OMT_GPU_BUSY_FOR_LONG;
+    return OMT_GPU_BUSY;
 }
 
 void omt_overlap_prepare_kernel(CUfunction kernel) {

@@ -8,6 +8,7 @@
 #ifndef OMT_CUDA_OVERLAP_H
 #define OMT_CUDA_OVERLAP_H
 
+#include "core/gpu.h"
 #include "platforms/cuda/driver.h"
 
 #include <stdbool.h>
@@ -18,9 +19,8 @@ OMT_BEGIN_C
  * that all its forces ask the platform for. */
 bool omt_overlap_suits(const char *const *kernels, int count);
 
-/* Whether the other forces on so many particles use the whole GPU. A model's kernels should then
- * not start early, since blocks that only wait keep out blocks that have work. */
-bool omt_overlap_fills_gpu(int particles);
+/* What those forces do to the GPU, in a System of so many particles. */
+omt_gpu_load omt_overlap_load(const char *const *kernels, int count, int particles);
 
 void omt_overlap_prepare_kernel(CUfunction kernel);
 

@@ -2,7 +2,6 @@
 
 #include "core/turns.h"
 #include "platforms/common/scaling.h"
-#include "platforms/cuda/overlap.h"
 #include "platforms/cuda/streams.h"
 
 static void explain_no_graph(omt_runner *runner, const char *reason) {
@@ -13,10 +12,11 @@ static void explain_no_graph(omt_runner *runner, const char *reason) {
 
 omt_status omt_runner_create(omt_runner *runner, const omt_settings *settings,
                              const omt_session_spec *spec, omt_handover *handover, bool overlaps,
-                             const omt_cuda_compiler *compiler, omt_error *error) {
+                             omt_gpu_load load, const omt_cuda_compiler *compiler,
+                             omt_error *error) {
     *runner = (omt_runner){.handover = handover, .overlaps = overlaps};
     OMT_TRY(omt_cuda_gpu_create(&runner->gpu, compiler, error));
-    runner->gpu.gpu.is_busy = overlaps && omt_overlap_fills_gpu(spec->system_atoms);
+    runner->gpu.gpu.load = load;
     omt_session_spec placed = *spec;
     placed.placement.stream = handover->side;
     placed.placement.gpu = &runner->gpu.gpu;

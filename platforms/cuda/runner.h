@@ -44,7 +44,8 @@ typedef struct {
  * Both need the capture lock. */
 omt_status omt_runner_create(omt_runner *runner, const omt_settings *settings,
                              const omt_session_spec *spec, omt_handover *handover, bool overlaps,
-                             const omt_cuda_compiler *compiler, omt_error *error);
+                             omt_gpu_load load, const omt_cuda_compiler *compiler,
+                             omt_error *error);
 void omt_runner_free(omt_runner *runner);
 
 /* Queues the model. `unwatched` is whether it is a step's forces that are wanted, with nobody to

@@ -40,7 +40,12 @@ CALLS = {
     "order": C.CFUNCTYPE(C.c_int, POINTER, POINTER, POINTER, POINTER),
 }
 Table = structure(
-    processors=C.c_int, shared_bytes=C.c_size_t, starts_early=C.c_bool, **CALLS, branch=POINTER
+    processors=C.c_int,
+    shared_bytes=C.c_size_t,
+    starts_early=C.c_bool,
+    load=C.c_int,
+    **CALLS,
+    branch=POINTER,
 )
 Spec = structure(
     portable=POINTER,
@@ -81,12 +86,12 @@ class HostGpu:
     To a kernel that starts early, all that kernels write is NaN until it waits for those ahead.
     """
 
-    def __init__(self, folder, processors=132, shared_bytes=232448, tensor_cores=True):
+    def __init__(self, folder, processors=132, shared_bytes=232448, tensor_cores=True, load=0):
         self.folder, self.tensor_cores, self.reversed = Path(folder), tensor_cores, False
         self.memory, self.faults, self.source = {}, [], None
         self.written = {}  # the arrays that were not uploaded
         calls = [kind(getattr(self, name)) for name, kind in CALLS.items()]
-        self.table = Table(processors, shared_bytes, True, *calls)
+        self.table = Table(processors, shared_bytes, True, load, *calls)
 
     def compile(self, _gpu, source, module, _error):
         self.source = source.decode()

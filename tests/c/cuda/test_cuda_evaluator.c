@@ -518,6 +518,13 @@ TEST(a_model_does_not_run_beside_a_force_that_moves_atoms_while_it_works) {
     assert_false(omt_overlap_suits(kernels, 3));
 }
 
+TEST(an_atm_force_on_many_particles_keeps_the_gpu_busy_for_long) {
+    const char *kernels[] = {"CalcTorchForce", "CalcNonbondedForce", "CalcATMForce"};
+    assert_int_equal(omt_overlap_load(kernels, 3, 50), OMT_GPU_FREE);
+    assert_int_equal(omt_overlap_load(kernels, 2, 5000), OMT_GPU_BUSY);
+    assert_int_equal(omt_overlap_load(kernels, 3, 5000), OMT_GPU_BUSY_FOR_LONG);
+}
+
 TEST(hopper_has_its_own_target_unless_the_compiler_refuses_it) {
     const char *refusal = "Error compiling program: nvrtc: error: --gpu-architecture (-arch) "
                           "defined more than once\n"; /* as NVRTC 12.6 has it */
@@ -545,6 +552,7 @@ int main(void) {
             a_missing_gradient_by_a_parameter_is_checked_after_a_capture_whenever_it_may_be_read),
         cmocka_unit_test(a_model_that_has_its_turn_can_take_the_capture_lock_while_another_waits),
         cmocka_unit_test(a_model_does_not_run_beside_a_force_that_moves_atoms_while_it_works),
+        cmocka_unit_test(an_atm_force_on_many_particles_keeps_the_gpu_busy_for_long),
         cmocka_unit_test(hopper_has_its_own_target_unless_the_compiler_refuses_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -250,6 +250,7 @@ def test_the_bits_do_not_depend_on_the_threads(name, box):
     ("scene", "dtype", "card"),
     [
         ("vacuum", "float32", {}),
+        ("vacuum", "float32", {"load": 2}),  # OMT_GPU_BUSY_FOR_LONG
         ("vacuum", "float64", {"processors": 1}),
         ("narrow box", "float32", {"processors": 2}),
         ("wide box", "float32", {"processors": 4, "tensor_cores": False}),

@@ -13,7 +13,8 @@ import ani_models
 import mace_models
 import tensornet2_models
 import tensornet_models
-from native_cases import STORED, Case, run
+from helpers import evaluate, make_context, make_system
+from native_cases import STORED, Case, native_force, run
 from native_graphs import Planner
 from native_on_host import Potential
 from openmmtorch.potentials import native
@@ -29,6 +30,7 @@ CARDS = {
     "sm_86": (100 << 10, 1024, 16, 1536),
     "sm_90": (228 << 10, 1024, 32, 2048),
 }
+BUSY_FOR_LONG = 2  # of omt_gpu_load
 
 
 def mace():
@@ -77,10 +79,10 @@ def converted(name):
     return MODELS[name]()
 
 
-def plan(data, numbers, dtype="float32", card="sm_90", processors=16, periodic=False, **state):
+def plan(data, numbers, dtype="float32", card="sm_90", processors=16, load=0, **state):
     shared, reserved, *_ = CARDS[card]
-    gpu = Planner(processors=processors, shared_bytes=shared - reserved)
-    potential = Potential(data, numbers, dtype, gpu, periodic=periodic, **state)
+    gpu = Planner(processors=processors, shared_bytes=shared - reserved, load=load)
+    potential = Potential(data, numbers, dtype, gpu, **state)
     potential.evaluate(np.zeros(len(numbers) + 1), np.zeros(0), np.zeros((0, 3)))
     potential.close()
     return gpu
@@ -104,7 +106,7 @@ def test_molecules_of_one_class_of_size_share_their_kernels(name):
 def test_there_are_few_classes_of_size(name):
     sizes = np.geomspace(2, 5000, 14).astype(int)
     plans = [plan(converted(name), np.resize([1, 8], atoms), processors=132) for atoms in sizes]
-    assert len({"".join(gpu.sources) for gpu in plans}) <= 6
+    assert len({"".join(gpu.sources) for gpu in plans}) <= 7
 
 
 def assert_resident(gpu, card, static_bytes):
@@ -127,8 +129,8 @@ def assert_resident(gpu, card, static_bytes):
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_planned_blocks_fit_a_multiprocessor(name, card, dtype):
-    for atoms in (10, 30, 60, 600):
-        gpu = plan(converted(name), np.resize([1, 8], atoms), dtype, card)
+    for atoms, load in ((6, 0), (6, BUSY_FOR_LONG), (10, 0), (30, 0), (60, 0), (600, 0)):
+        gpu = plan(converted(name), np.resize([1, 8], atoms), dtype, card, load=load)
         assert_resident(gpu, card, lambda *_: 0)
 
 
@@ -154,6 +156,27 @@ def test_a_gpu_runs_the_plans_of_a_smaller_card(cuda, name, monkeypatch):
     monkeypatch.setenv("OPENMMTORCH_SHARED_MEMORY", "1024")
     with pytest.raises(openmm.OpenMMException, match="shared memory"):
         run(converted(name), case, "float32", cuda)
+
+
+@pytest.mark.parametrize("name", ["tensornet", "tensornet2", "aimnet2"])
+@pytest.mark.parametrize(("atoms", "transfers"), [(100, False), (50, True), (100, True)])
+def test_a_gpu_runs_the_plans_that_share_its_multiprocessors(cuda, name, atoms, transfers):
+    """Those of two ligands, and those beside an ATMForce on many particles."""
+    numbers, positions = mace_models.scattered(atoms, 1.1)
+    case, particles = Case(numbers, positions), 1200
+    force = native_force(converted(name), case, "float32")
+    force.setParticles(list(range(atoms)))
+    system = make_system(force, atoms=particles)
+    if transfers:
+        transfer = openmm.ATMForce("u0")
+        transfer.addForce(openmm.CustomExternalForce("0"))
+        for _ in range(particles):
+            transfer.addParticle(openmm.Vec3(0, 0, 0))
+        system.addForce(transfer)
+    context = make_context(system, cuda, np.resize(positions, (particles, 3)))
+    wanted = run(converted(name), case, outputs=[])["forces"]
+    for _ in range(2):  # the second is a graph
+        assert mace_models.error(evaluate(context).forces[:atoms], wanted) < 1e-5
 
 
 def static_shared_memory(source, card):

@@ -5,10 +5,10 @@
 enum {
     COLUMNS = OMT_COLUMNS,
     LONG_MATRIX = 300000,     /* numbers */
-    LONG_CHAIN = 20,          /* kernels */
     MOST_SPLIT_INPUTS = 1536, /* a warp holds them all in registers */
     MOST_SUMMED = 256,        /* atoms of a structure, by each block */
-    STATIC_BYTES = 1024,      /* of shared memory, for a tile's edges */
+    HALF_THE_WARPS = 8,
+    STATIC_BYTES = 1024, /* of shared memory, for a tile's edges */
 };
 
 static int least(int a, int b) {
@@ -46,8 +46,8 @@ bool omt_is_thinly_spread(const omt_setup *setup) {
 /* On a GPU that other forces fill, blocks that start early take the places of those that could
  * work, so only a chain that outlasts those forces still gains. */
 static bool may_start_early(const omt_setup *setup, const omt_schedule *schedule) {
-    return setup->gpu->starts_early &&
-           (!setup->gpu->is_busy || schedule->kernel_count >= LONG_CHAIN);
+    static const int LONG_CHAIN[] = {[OMT_GPU_BUSY] = 20, [OMT_GPU_BUSY_FOR_LONG] = 50};
+    return setup->gpu->starts_early && schedule->kernel_count >= LONG_CHAIN[setup->gpu->load];
 }
 
 /* Early blocks of a convolution of spherical tensors load the multiprocessors unevenly. */
@@ -78,9 +78,15 @@ bool omt_sums_in_chunks(const omt_setup *setup) {
            setup->atoms / setup->structures > MOST_SUMMED;
 }
 
+/* A small molecule's block of all the warps would have a multiprocessor to itself. Beside forces
+ * that outlast the model, it does better to leave them half. */
+static bool leaves_room(const omt_setup *setup) {
+    return setup->gpu->load == OMT_GPU_BUSY_FOR_LONG && omt_atoms_per_processor(setup) == 1;
+}
+
 /* A tile of edges, or of atoms whose products are all in halves, is large: each tile fetches all
- * the weights, and the L2 cache's bandwidth is the limit. In a box two blocks of edges share a
- * multiprocessor, so that one multiplies while the other waits for memory. */
+ * the weights, and the L2 cache's bandwidth is the limit. Once there are more tiles of edges
+ * than multiprocessors, two share each, so that one multiplies while the other waits for memory. */
 static void enlarge_tile(const omt_setup *setup, const omt_kernel *kernel, omt_kernel_plan *plan) {
     const bool is_small = omt_atoms_per_processor(setup) == 1;
     plan->channels = setup->dtype == OMT_FLOAT32 ? 4 : 2;
@@ -88,15 +94,15 @@ static void enlarge_tile(const omt_setup *setup, const omt_kernel *kernel, omt_k
     plan->ahead = kernel->on_edges && setup->dtype == OMT_FLOAT32 ? 4 : 6;
     if (!kernel->on_edges) {
         plan->tile = 3 * COLUMNS;
-    } else if (is_small || setup->dtype == OMT_FLOAT64) {
-        plan->tile = is_small ? 2 * COLUMNS : 4 * COLUMNS;
-    } else {
-        plan->tile = 5 * COLUMNS;
-        const size_t bytes = bytes_of(setup, (size_t)plan->tile * plan->slot_step) + STATIC_BYTES;
-        if (omt_resident_blocks(setup->gpu, OMT_LANES, 1, bytes) > 1) {
-            plan->warps = least(plan->warps, 8);
-            plan->strips = 3;
-        }
+        return;
+    }
+    plan->tile = (is_small ? 2 : setup->dtype == OMT_FLOAT64 ? 4 : 5) * COLUMNS;
+    const bool shares = 2 * setup->atoms > setup->gpu->processors || leaves_room(setup);
+    const size_t bytes = bytes_of(setup, (size_t)plan->tile * plan->slot_step) + STATIC_BYTES;
+    if (shares && setup->dtype == OMT_FLOAT32 &&
+        omt_resident_blocks(setup->gpu, OMT_LANES, 1, bytes) > 1) {
+        plan->warps = least(plan->warps, HALF_THE_WARPS);
+        plan->strips = 3;
     }
 }
 
@@ -109,12 +115,13 @@ static omt_kernel_plan plan_tiles(const omt_setup *setup, const omt_kernel *kern
         if (node->step.kind == OMT_OP_dense)
             products[node->step.integers[OMT_IN_HALVES]]++;
     }
-    omt_kernel_plan plan = {.warps = least(2 * strips, count_warps(setup)),
-                            .tile = omt_atoms_per_processor(setup),
-                            .slot_step = kernel->scratch + OMT_SLOT_PADDING,
-                            .strips = 1,
-                            .channels = 1,
-                            .static_bytes = STATIC_BYTES};
+    omt_kernel_plan plan = {
+        .warps = least(2 * strips, leaves_room(setup) ? HALF_THE_WARPS : count_warps(setup)),
+        .tile = omt_atoms_per_processor(setup),
+        .slot_step = kernel->scratch + OMT_SLOT_PADDING,
+        .strips = 1,
+        .channels = 1,
+        .static_bytes = STATIC_BYTES};
     plan.ahead = plan.tile == 1 ? 8 : 4;
     if (kernel->on_edges || (products[1] > 0 && products[0] == 0))
         enlarge_tile(setup, kernel, &plan);
