@@ -3,6 +3,7 @@
 #include "openmm/cuda/CudaContext.h"
 #include "openmm/internal/ForceImpl.h"
 #include "openmmapi/src/Access.h"
+#include "openmmapi/src/Steps.h"
 #include "platforms/common/GpuTorchKernel.h"
 #include "platforms/common/scaling.h"
 #include "platforms/cuda/evaluator.h"
@@ -104,6 +105,13 @@ public:
         const ContextSelector selector(gpu);
         start();
         return omt_evaluator_overlaps(evaluator) ? 0 : finish();
+    }
+
+    void beginStep(ContextImpl &root, bool readsDerivatives) override {
+        GpuTorchKernel::beginStep(root, readsDerivatives);
+        omt_error error;
+        if (evaluatesForcesFirst(root))
+            checkAndLeaveStep(omt_evaluator_pace(evaluator, &error), error);
     }
 
     bool postpone(const std::function<void()> &work) override {

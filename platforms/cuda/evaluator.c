@@ -19,6 +19,7 @@ struct omt_evaluator {
     omt_overflow *overflow;
     omt_dtype dtype; /* of OpenMM's positions */
     int devices;
+    bool paces_host;
     CUstream own_stream; /* that OpenMM has been moved to, or NULL */
     evaluation_phase phase;
     double skipped_energy;
@@ -35,6 +36,7 @@ static omt_status set_up(omt_evaluator *evaluator, const omt_settings *settings,
     /* With several devices OpenMM's callbacks run on a worker thread. */
     const bool overlaps = !handover->foreign && context->devices == 1 &&
                           omt_overlap_suits(context->kernels, context->num_kernels);
+    evaluator->paces_host = omt_overlap_paces_host(spec->system_atoms);
     const omt_gpu_load load =
         overlaps ? omt_overlap_load(context->kernels, context->num_kernels, spec->system_atoms)
                  : OMT_GPU_FREE;
@@ -86,6 +88,13 @@ bool omt_evaluator_overlaps(const omt_evaluator *evaluator) {
 
 bool omt_evaluator_starts_first(const omt_evaluator *evaluator) {
     return evaluator->runner.overlaps && evaluator->runner.graph_phase == OMT_GRAPH_CAPTURED;
+}
+
+/* Among Contexts in several threads, some stream is always waiting. */
+omt_status omt_evaluator_pace(const omt_evaluator *evaluator, omt_error *error) {
+    if (!evaluator->paces_host || !omt_evaluator_starts_first(evaluator) || evaluator->own_stream)
+        return OMT_OK;
+    return omt_handover_await_model(&evaluator->handover, error);
 }
 
 /* Inner Contexts stay on the default stream, which keeps them in order with the outermost. */

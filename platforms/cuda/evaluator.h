@@ -35,6 +35,10 @@ bool omt_evaluator_overlaps(const omt_evaluator *evaluator);
  * they are already queued while PyTorch works. */
 bool omt_evaluator_starts_first(const omt_evaluator *evaluator);
 
+/* Before a step that begins with its forces. It may wait for the model's last evaluation. It
+ * needs no context to be current. */
+omt_status omt_evaluator_pace(const omt_evaluator *evaluator, omt_error *error);
+
 /* Before each start. `*stream` is that of the Context's default queue, and is changed if the
  * Context should move to another. `id` tells the Context from others. */
 omt_status omt_evaluator_choose_stream(omt_evaluator *evaluator, const void *id, bool nested,

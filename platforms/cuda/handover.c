@@ -75,6 +75,13 @@ omt_status omt_handover_join(omt_handover *handover, omt_error *error) {
     return omt_order_streams(handover->side, handover->joined, handover->openmm, error);
 }
 
+omt_status omt_handover_await_model(const omt_handover *handover, omt_error *error) {
+    cuCtxPushCurrent(handover->primary);
+    const CUresult result = cuEventSynchronize(handover->joined);
+    cuCtxPopCurrent(NULL);
+    return omt_cuda_check(result, "running the model", error);
+}
+
 omt_status omt_handover_wait(const omt_handover *handover, omt_error *error) {
     omt_handover_enter_openmm(handover);
     const CUresult result = cuStreamSynchronize(handover->openmm);

@@ -41,6 +41,9 @@ omt_status omt_handover_join(omt_handover *handover, omt_error *error);
 /* Orders the side stream after PyTorch's default stream, for work outside an evaluation. */
 omt_status omt_handover_follow_pytorch(const omt_handover *handover, omt_error *error);
 
+/* Waits on the host for what the side stream had at the last join. Any context may be current. */
+omt_status omt_handover_await_model(const omt_handover *handover, omt_error *error);
+
 /* Waits on the host for OpenMM's stream. */
 omt_status omt_handover_wait(const omt_handover *handover, omt_error *error);
 

@@ -6,7 +6,8 @@ enum {
     SHARE = 50,           /* percent; all of it gains little more, and leaves a model no cache */
     LITTLE_MEMORY = 4096, /* bytes a block; with more, a fixed share could cost a kernel blocks */
     MANY_PARTICLES = 1000,
-    RESERVED = 1024, /* bytes a block, that the driver takes */
+    LARGE_SYSTEM = 10000, /* particles, whose step takes the GPU longer than the host */
+    RESERVED = 1024,      /* bytes a block, that the driver takes */
     /* CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, which CUDA 12.4's header lacks */
     NODE_SHARE = 14,
 };
@@ -27,10 +28,14 @@ omt_gpu_load omt_overlap_load(const char *const *kernels, int count, int particl
     if (particles < MANY_PARTICLES)
         return OMT_GPU_FREE;
     /* An ATMForce evaluates its forces twice, and the host waits for each. */
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && particles >= LARGE_SYSTEM; i++)
         if (strcmp(kernels[i], "CalcATMForce") == 0)
             return OMT_GPU_BUSY_FOR_LONG;
     return OMT_GPU_BUSY;
+}
+
+bool omt_overlap_paces_host(int particles) {
+    return particles >= LARGE_SYSTEM;
 }
 
 void omt_overlap_prepare_kernel(CUfunction kernel) {

@@ -22,6 +22,11 @@ bool omt_overlap_suits(const char *const *kernels, int count);
 /* What those forces do to the GPU, in a System of so many particles. */
 omt_gpu_load omt_overlap_load(const char *const *kernels, int count, int particles);
 
+/* Whether the host should queue a step only once the model has finished the last. While a stream
+ * is waiting for another, each kernel of the others takes over 1 us longer to start. The
+ * integrator's kernels must last long enough for the host to catch up. */
+bool omt_overlap_paces_host(int particles);
+
 void omt_overlap_prepare_kernel(CUfunction kernel);
 
 /* Leaves the node's kernel as it is for whatever else PyTorch does with it. */

@@ -214,7 +214,12 @@ CUresult cuStreamSynchronize(CUstream stream) {
     return simulated.waits++, streamOf(stream).finish(), CUDA_SUCCESS;
 }
 CUresult cuEventCreate(CUevent *event, unsigned) {
-    return give(event, new CUevent_st);
+    return give(event, new CUevent_st{});
+}
+CUresult cuEventSynchronize(CUevent event) {
+    if (event->stream != nullptr)
+        event->stream->runUntil(event->count);
+    return simulated.waits++, CUDA_SUCCESS;
 }
 CUresult cuEventDestroy(CUevent event) {
     return delete event, CUDA_SUCCESS;

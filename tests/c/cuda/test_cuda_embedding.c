@@ -253,6 +253,17 @@ TEST(a_step_is_still_one_graph_and_the_scatter) {
     close_context();
 }
 
+TEST(only_a_large_system_paces_the_host) {
+    for (int large = 0; large < 2; large++) {
+        open_context(BESIDE_OTHERS, large ? 10000 : 500, 11);
+        evaluate(1, true);
+        simulated.waits = 0;
+        assert_ok(omt_evaluator_pace(openmm.evaluator, &failure));
+        assert_int_equal(simulated.waits, large);
+        close_context();
+    }
+}
+
 /* Only a portable model has structures, so this runs the embedding with no session. */
 static void embed_two_structures(const omt_placement *placement, double *energy, double *forces) {
     enum { ATOMS = 10, PARTICLES = 500 };
@@ -311,6 +322,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_kernels_follow_the_positions_the_order_the_box_and_the_charges),
         cmocka_unit_test(a_step_is_still_one_graph_and_the_scatter),
+        cmocka_unit_test(only_a_large_system_paces_the_host),
         cmocka_unit_test(each_structure_is_a_source_for_the_other),
         cmocka_unit_test(a_large_region_in_a_large_system),
     };

@@ -521,8 +521,9 @@ TEST(a_model_does_not_run_beside_a_force_that_moves_atoms_while_it_works) {
 TEST(an_atm_force_on_many_particles_keeps_the_gpu_busy_for_long) {
     const char *kernels[] = {"CalcTorchForce", "CalcNonbondedForce", "CalcATMForce"};
     assert_int_equal(omt_overlap_load(kernels, 3, 50), OMT_GPU_FREE);
-    assert_int_equal(omt_overlap_load(kernels, 2, 5000), OMT_GPU_BUSY);
-    assert_int_equal(omt_overlap_load(kernels, 3, 5000), OMT_GPU_BUSY_FOR_LONG);
+    assert_int_equal(omt_overlap_load(kernels, 2, 50000), OMT_GPU_BUSY);
+    assert_int_equal(omt_overlap_load(kernels, 3, 5000), OMT_GPU_BUSY);
+    assert_int_equal(omt_overlap_load(kernels, 3, 50000), OMT_GPU_BUSY_FOR_LONG);
 }
 
 TEST(hopper_has_its_own_target_unless_the_compiler_refuses_it) {

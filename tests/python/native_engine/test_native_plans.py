@@ -163,7 +163,7 @@ def test_a_gpu_runs_the_plans_of_a_smaller_card(cuda, name, monkeypatch):
 def test_a_gpu_runs_the_plans_that_share_its_multiprocessors(cuda, name, atoms, transfers):
     """Those of two ligands, and those beside an ATMForce on many particles."""
     numbers, positions = mace_models.scattered(atoms, 1.1)
-    case, particles = Case(numbers, positions), 1200
+    case, particles = Case(numbers, positions), 10000
     force = native_force(converted(name), case, "float32")
     force.setParticles(list(range(atoms)))
     system = make_system(force, atoms=particles)
