@@ -147,7 +147,7 @@ def report(storage):
     print(f"Binding of p-xylene minus that of the diol: {estimate:.1f} +- {error:.1f} kJ/mol")
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--potential", default="ani1x")
     parser.add_argument("--model-path", help="for a potential such as mace or torchmdnet")
@@ -179,3 +179,7 @@ if __name__ == "__main__":
             print(f"Iteration {sampler.iteration} of {options.iterations}", flush=True)
     if rank == 0:
         report(storage)
+
+
+if __name__ == "__main__":
+    main()
