@@ -17,7 +17,7 @@ from openmmtorch.demo.devices import mixed_precision
 from ..plan import Measurement, Result
 from . import architectures, molecules
 from .meters import seconds_each
-from .steps import advance, observe
+from .steps import SORT_INTERVAL, advance, observe
 
 APART = 0.4  # of the box's edge, between two ligands
 
@@ -87,7 +87,7 @@ def step(platform: str, model: str, ligands: int, edge: float, setting: str) -> 
     else:
         context = molecules.start(system, scene, platform)
         run = functools.partial(advance, context)
-    multiple = 50 if platform == "CUDA" else 1  # of the barostat's period and the switch's
+    multiple = SORT_INTERVAL if platform == "CUDA" else 1
     run(multiple)
 
     def measure() -> Result:

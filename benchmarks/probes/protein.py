@@ -15,7 +15,7 @@ from openmmtorch.demo.devices import mixed_precision
 from ..plan import Measurement, Result, Unavailable
 from . import architectures
 from .meters import seconds_each
-from .steps import advance, observe
+from .steps import SORT_INTERVAL, advance, observe
 
 STEP = 0.004  # ps
 
@@ -61,7 +61,7 @@ def speed(platform: str, model: str, embedding: str, full_size: bool) -> Measure
     advance(context, 500 if full_size else 1)
 
     def measure() -> Result:
-        multiple = 50 if full_size else 1  # of the barostat's period
+        multiple = SORT_INTERVAL if full_size else 1
         seconds = seconds_each(functools.partial(advance, context), multiple)
         ns_per_day = STEP / 1000 * 86_400 / seconds
         return {"ns/day": ns_per_day, "particles": system.getNumParticles(), **observe(context)}

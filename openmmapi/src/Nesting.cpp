@@ -113,6 +113,15 @@ std::vector<FoundForce> findTorchForces(ContextImpl &context) {
     return found;
 }
 
+std::vector<ContextImpl *> withInnerContexts(ContextImpl &context) {
+    std::vector<ContextImpl *> found{&context};
+    for (size_t i = 0; i < found.size(); i++)
+        for (ForceImpl *force : found[i]->getForceImpls())
+            for (Context *inner : innerContexts(*force))
+                found.push_back(&implOf(*inner));
+    return found;
+}
+
 void watchKernels(Platform &platform) {
     for (const std::string &name :
          {IntegrateRPMDStepKernel::Name(), CalcCustomCVForceKernel::Name(),

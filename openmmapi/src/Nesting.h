@@ -22,6 +22,9 @@ struct FoundForce {
 // In the order of the System. An ATMForce has two copies of each force, one for each state.
 std::vector<FoundForce> findTorchForces(OpenMM::ContextImpl &context);
 
+// The Context itself, and all those within it.
+std::vector<OpenMM::ContextImpl *> withInnerContexts(OpenMM::ContextImpl &context);
+
 OpenMM::ContextImpl &implOf(OpenMM::Context &context);
 
 // Wraps the platform's factories for the kernels of those two forces, and for the others that a

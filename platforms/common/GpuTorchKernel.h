@@ -90,6 +90,7 @@ protected:
         declareBonds(gpu);
     }
 
+    static GpuContext &gpuOf(OpenMM::ContextImpl &context) { return *devicesOf(context).front(); }
     omt_dtype dtype() const { return gpu.getUseDoublePrecision() ? OMT_FLOAT64 : OMT_FLOAT32; }
     bool isNested() const { return levels.size() > 1; }
     GpuContext &source() const { return gpuAt(omt_source_level(levels.data(), depth())); }
@@ -187,7 +188,6 @@ private:
     static std::vector<GpuContext *> &devicesOf(OpenMM::ContextImpl &context) {
         return static_cast<PlatformData *>(context.getPlatformData())->contexts;
     }
-    static GpuContext &gpuOf(OpenMM::ContextImpl &context) { return *devicesOf(context).front(); }
     GpuContext &gpuAt(int level) const { return gpuOf(*contexts[level]); }
     bool isAsking(int level) const { return omt_level_is_asking(levels.data(), depth(), level); }
     int depth() const { return static_cast<int>(levels.size()); }

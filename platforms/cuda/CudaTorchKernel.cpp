@@ -187,8 +187,11 @@ private:
         check(omt_evaluator_choose_stream(evaluator, &gpu, isNested(), &stream, &error), error);
         if (stream == defaultStream())
             return;
-        defaultQueueOf(gpu) = std::make_shared<CudaQueue>(stream);
-        gpu.restoreDefaultQueue();
+        for (ContextImpl *each : withInnerContexts(context)) {
+            defaultQueueOf(gpuOf(*each)) = std::make_shared<CudaQueue>(stream);
+            gpuOf(*each).restoreDefaultQueue();
+        }
+        omt_stand_in_move(gpu.getContext(), stream);
     }
 
     void start() {

@@ -92,12 +92,13 @@ bool omt_evaluator_starts_first(const omt_evaluator *evaluator) {
 
 /* Among Contexts in several threads, some stream is always waiting. */
 omt_status omt_evaluator_pace(const omt_evaluator *evaluator, omt_error *error) {
-    if (!evaluator->paces_host || !omt_evaluator_starts_first(evaluator) || evaluator->own_stream)
+    if (!evaluator->paces_host || !omt_evaluator_starts_first(evaluator) ||
+        evaluator->handover.openmm)
         return OMT_OK;
     return omt_handover_await_model(&evaluator->handover, error);
 }
 
-/* Inner Contexts stay on the default stream, which keeps them in order with the outermost. */
+/* Only a force of the outermost Context moves it, and the inner Contexts move with it. */
 omt_status omt_evaluator_choose_stream(omt_evaluator *evaluator, const void *id, bool nested,
                                        CUstream *stream, omt_error *error) {
     if (!*stream && !nested && evaluator->devices == 1 && !evaluator->handover.foreign &&

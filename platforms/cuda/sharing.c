@@ -107,6 +107,24 @@ static CUresult synchronize(void) {
     return omt_stand_in_exists(top()) ? cuStreamSynchronize(NULL) : cuCtxSynchronize();
 }
 
+/* OpenMM's blocking copies use the default stream, where they would wait for every other Context
+ * and hold all of them up. Each reading of an energy makes one. */
+static CUresult download(void *target, CUdeviceptr source, size_t bytes) {
+    CUstream stream = omt_stand_in_stream(top());
+    if (!stream)
+        return cuMemcpyDtoH(target, source, bytes);
+    const CUresult result = cuMemcpyDtoHAsync(target, source, bytes, stream);
+    return result == CUDA_SUCCESS ? cuStreamSynchronize(stream) : result;
+}
+
+static CUresult upload(CUdeviceptr target, const void *source, size_t bytes) {
+    CUstream stream = omt_stand_in_stream(top());
+    if (!stream)
+        return cuMemcpyHtoD(target, source, bytes);
+    const CUresult result = cuMemcpyHtoDAsync(target, source, bytes, stream);
+    return result == CUDA_SUCCESS ? cuStreamSynchronize(stream) : result;
+}
+
 /* PyTorch's kernels would inherit OpenMM's preference. */
 static CUresult set_cache_config(CUfunc_cache preference) {
     return omt_stand_in_exists(top()) ? CUDA_SUCCESS : cuCtxSetCacheConfig(preference);
@@ -194,6 +212,8 @@ static void redirect(void) {
         IMPORT(cuCtxSetCurrent, set_current),
         IMPORT(cuCtxDestroy, destroy),
         IMPORT(cuCtxSynchronize, synchronize),
+        IMPORT(cuMemcpyDtoH, download),
+        IMPORT(cuMemcpyHtoD, upload),
         IMPORT(cuCtxSetCacheConfig, set_cache_config),
         IMPORT(cuModuleGetFunction, get_kernel),
         IMPORT(cuCtxEnablePeerAccess, enable_peer_access),

@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     CUcontext context; /* NULL while the entry is free */
+    CUstream stream;
     allocation *allocations;
     size_t count, capacity;
 } stand_in;
@@ -42,6 +43,15 @@ bool omt_stand_in_exists(CUcontext handle) {
 
 CUcontext omt_stand_in_context(CUcontext handle) {
     return omt_stand_in_exists(handle) ? ((const stand_in *)handle)->context : handle;
+}
+
+CUstream omt_stand_in_stream(CUcontext handle) {
+    return omt_stand_in_exists(handle) ? ((const stand_in *)handle)->stream : NULL;
+}
+
+void omt_stand_in_move(CUcontext handle, CUstream stream) {
+    if (omt_stand_in_exists(handle))
+        ((stand_in *)handle)->stream = stream;
 }
 
 bool omt_stand_in_create(CUdevice device, CUcontext *handle) {

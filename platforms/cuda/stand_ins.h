@@ -27,6 +27,11 @@ bool omt_stand_in_exists(CUcontext handle);
 /* The real context behind a handle. */
 CUcontext omt_stand_in_context(CUcontext handle);
 
+/* The stream that the Context has moved to from the default one, or NULL. Only the thread that is
+ * using the Context may call these. */
+CUstream omt_stand_in_stream(CUcontext handle);
+void omt_stand_in_move(CUcontext handle, CUstream stream);
+
 void omt_stand_in_record(CUcontext handle, omt_resource kind, uintptr_t resource);
 void omt_stand_in_forget(omt_resource kind, uintptr_t resource);
 

@@ -97,6 +97,33 @@ def test_one_thread_captures_while_others_step_and_come_and_go(cuda):
     """)
 
 
+def test_contexts_with_an_atm_force_step_side_by_side_as_they_do_alone(cuda):
+    """In threads, each Context takes its inner Contexts and its copies to a stream of its own."""
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        x = 0.3 * np.indices((10, 10, 10)).reshape(3, -1).T
+        pairs, transfer = openmm.NonbondedForce(), openmm.ATMForce("(u0 + u1) / 2")
+        pairs.setNonbondedMethod(pairs.PME)
+        for atom in range(len(x)):
+            pairs.addParticle(0.1 * (-1) ** atom, 0.2, 0.1)
+            transfer.addParticle(openmm.Vec3(0.05 * (atom < 5), 0, 0))
+        transfer.addForce(pairs)
+        system = make_system(transfer, well(), atoms=len(x), box=3 * np.eye(3))
+        starts = x + np.random.default_rng(0).normal(0, 0.01, (4, *x.shape))
+        contexts = [make_context(system, cuda, start) for start in starts]
+        def work(context, start):
+            for _ in range(3):
+                context.setPositions(start)
+                context.setVelocities(0 * start)
+                context.getIntegrator().step(100)
+            return evaluate(context).positions
+        alone = list(map(work, contexts, starts))
+        with ThreadPoolExecutor(4) as pool:
+            together = list(pool.map(work, contexts, starts))
+        assert abs(alone - starts).max() > 1e-3 and abs(np.subtract(alone, together)).max() < 1e-5
+    """)
+
+
 @pytest.mark.parametrize("shared", ["0", "1"])
 def test_a_step_waits_for_what_pytorch_has_queued(cuda, shared):
     source = """
