@@ -6,7 +6,8 @@
 The host is cucurbit[7]uril. A bicyclo[2.2.2]octane diol starts in it, and p-xylene starts in the
 water. The ATMForce evaluates the force field twice, the second time with the two swapped. A swap
 does not change a ligand's own energy, so the model stays outside the ATMForce and runs once.
-Run it again with more --iterations and it resumes.
+Run it again with more --iterations and it resumes from its last checkpoint, which it writes after
+every ten.
 """
 
 import argparse
@@ -140,11 +141,20 @@ def create_sampler(storage, contexts, options):
     return sampler
 
 
-def report(storage):
+def report(storage, iterations):
+    """The errors are statistical. If the two results differ by more, the run is too short."""
     reporter = multistate.MultiStateReporter(str(storage), open_mode="r")
     analyzer = multistate.ReplicaExchangeAnalyzer(reporter, analysis_kwargs={"initialize": "BAR"})
-    estimate, error = (KT * matrix[0, -1] for matrix in analyzer.get_free_energy())
-    print(f"Binding of p-xylene minus that of the diol: {estimate:.1f} +- {error:.1f} kJ/mol")
+    for label, count in (
+        ("Binding of p-xylene minus that of the diol", iterations),
+        ("From the first half of the run", (iterations + 1) // 2),
+    ):
+        if count < 4:
+            print(f"{label}: too few samples, so give more --iterations")
+            continue
+        analyzer.max_n_iterations = count
+        estimate, error = (KT * matrix[0, -1] for matrix in analyzer.get_free_energy())
+        print(f"{label}: {estimate:.1f} +- {error:.1f} kJ/mol")
 
 
 def main():
@@ -178,7 +188,7 @@ def main():
         if rank == 0:
             print(f"Iteration {sampler.iteration} of {options.iterations}", flush=True)
     if rank == 0:
-        report(storage)
+        report(storage, sampler.iteration)
 
 
 if __name__ == "__main__":

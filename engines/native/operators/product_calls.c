@@ -134,8 +134,8 @@ static omt_value multiply(omt_graph *g, omt_value value, omt_shape y, const doub
         m.from.rows = m.to.rows = 1;
     const size_t inputs = (size_t)omt_size_of(&m.from);
     const size_t outputs = (size_t)omt_size_of(&m.to);
-    const bool is_wide = count == 1 && !(y.on_edges && g->recomputes_edges) &&
-                         omt_multiplies_wide(g->setup, y.on_edges, inputs * outputs);
+    const bool is_wide = count == 1 && y.on_edges && !g->recomputes_edges &&
+                         omt_multiplies_wide(g->setup, inputs * outputs);
     const bool in_halves = count == 1 && omt_multiplies_halves(g->setup, y.on_edges,
                                                                inputs > outputs ? inputs : outputs);
     omt_node node = {{OMT_OP_dense, .integers = {count, in_halves}}, .in = {value}};

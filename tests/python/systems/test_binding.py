@@ -127,6 +127,7 @@ def test_relative_binding_on_two_mpi_ranks(run, mpirun, quick_platform, tmp_path
     openmmtorch.potentials.convert(published.mace(), tmp_path / "random.safetensors")
     platform = Platform("CPU") if quick_platform.name == "Reference" else quick_platform
     options = {"potential": "mace", "model-path": "random.safetensors", "states": 2, "steps": 1}
-    output = run("relative_binding", platform, [mpirun, "-n", "2"], iterations=4, **options)
-    assert numbers(output, "Iteration 4") == [4, 4]
-    assert np.isfinite(numbers(output, "Binding")).all() and len(numbers(output, "Binding")) == 2
+    output = run("relative_binding", platform, [mpirun, "-n", "2"], iterations=8, **options)
+    assert numbers(output, "Iteration 8") == [8, 8]
+    for line in ("Binding", "From the first half"):
+        assert np.isfinite(numbers(output, line)).all() and len(numbers(output, line)) == 2

@@ -70,9 +70,9 @@ bool omt_plan_element_tiles(const omt_setup *setup, const omt_schedule *schedule
 
 /* ---- plan_wide.c */
 
-/* Whether a dense layer with so many weights is a wide product, and whether a mixing of spherical
- * tensors is. */
-bool omt_multiplies_wide(const omt_setup *setup, bool on_edges, size_t weights);
+/* Whether a dense layer on the edges with so many weights is a wide product, and whether a mixing
+ * of spherical tensors is. */
+bool omt_multiplies_wide(const omt_setup *setup, size_t weights);
 bool omt_mixes_wide(const omt_setup *setup, size_t weights);
 
 /* The numbers in a row of a wide product's input, and of its result. */

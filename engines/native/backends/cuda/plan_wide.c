@@ -20,8 +20,8 @@ enum {
 /* How much slower the cache serves each multiprocessor when all of them read. */
 static const double CROWDING = 1.6;
 
-bool omt_multiplies_wide(const omt_setup *setup, bool on_edges, size_t weights) {
-    return setup->gpu && on_edges && weights > OMT_WIDE_MATRIX;
+bool omt_multiplies_wide(const omt_setup *setup, size_t weights) {
+    return setup->gpu && weights > OMT_WIDE_MATRIX;
 }
 
 bool omt_mixes_wide(const omt_setup *setup, size_t weights) {
