@@ -115,8 +115,10 @@ public:
     }
 
     bool postpone(const std::function<void()> &work) override {
-        postponed = omt_evaluator_starts_first(evaluator) ? work : nullptr;
-        return postponed != nullptr;
+        if (postponed || !omt_evaluator_starts_first(evaluator))
+            return false;
+        postponed = work;
+        return true;
     }
 
     void withModel(const std::function<void()> &work) override {

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Enough for a list to be filled in two rounds, and for more spheres than are loaded at once. */
+/* Enough for a list to be filled in rounds, and for more spheres than are loaded at once. */
 enum { MOST_PARTICLES = 67000, MOST_ATOMS = 520 };
 
 /* ---- The model has no energy of its own, and an atom's charge is sin(x). */

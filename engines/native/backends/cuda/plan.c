@@ -7,8 +7,8 @@ enum {
     LONG_MATRIX = 300000,     /* numbers */
     MOST_SPLIT_INPUTS = 1536, /* a warp holds them all in registers */
     MOST_SUMMED = 256,        /* atoms of a structure, by each block */
-    HALF_THE_WARPS = 8,
-    STATIC_BYTES = 1024, /* of shared memory, for a tile's edges */
+    HALF_THE_WARPS = 8,       /* of a multiprocessor, in float32 */
+    STATIC_BYTES = 1024,      /* of shared memory, for a tile's edges */
 };
 
 static int least(int a, int b) {
