@@ -1,6 +1,7 @@
 #include "openmmapi/src/MotionRemoval.h"
 
 #include "openmm/AndersenThermostat.h"
+#include "openmm/CMMotionRemover.h"
 #include "openmm/kernels.h"
 #include "openmmapi/src/Steps.h"
 #include "openmmapi/src/TorchForceImpl.h"
@@ -35,13 +36,17 @@ private:
 
 KernelImpl *postponingRemoval(KernelImpl *kernel, ContextImpl &context) {
     TorchForceImpl *lastModel = nullptr;
+    int changers = 0; // of the velocities; the order of several matters
     for (ForceImpl *force : context.getForceImpls()) {
-        if (dynamic_cast<const AndersenThermostat *>(&force->getOwner()) != nullptr)
-            return kernel; // it changes the velocities too, so the order matters
+        const Force *owner = &force->getOwner();
+        changers += dynamic_cast<const CMMotionRemover *>(owner) != nullptr ||
+                    dynamic_cast<const AndersenThermostat *>(owner) != nullptr;
         if (auto *model = dynamic_cast<TorchForceImpl *>(force))
             lastModel = model;
     }
-    return lastModel != nullptr ? new PostponingKernel(kernel, *lastModel) : kernel;
+    if (lastModel == nullptr || changers > 1)
+        return kernel;
+    return new PostponingKernel(kernel, *lastModel);
 }
 
 } // namespace TorchPlugin

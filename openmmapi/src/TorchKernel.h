@@ -61,7 +61,7 @@ public:
     virtual void beginStep(OpenMM::ContextImpl &root, bool readsDerivatives);
 
     // Does `work` just after the model is launched for the coming step, or returns false if that
-    // would gain nothing, or other work is already waiting.
+    // would gain nothing.
     virtual bool postpone(const std::function<void()> & /*work*/) { return false; }
 
     // See omt_session_make_periodic().

@@ -115,10 +115,8 @@ public:
     }
 
     bool postpone(const std::function<void()> &work) override {
-        if (postponed || !omt_evaluator_starts_first(evaluator))
-            return false;
-        postponed = work;
-        return true;
+        postponed = omt_evaluator_starts_first(evaluator) ? work : nullptr;
+        return postponed != nullptr;
     }
 
     void withModel(const std::function<void()> &work) override {

@@ -12,8 +12,7 @@ OMT_BEGIN_C
 typedef enum {
     OMT_MODEL_STREAM,  /* of high priority, and independent of the default stream */
     OMT_BRANCH_STREAM, /* the same, for the plugin's own kernels beside a model's */
-    OMT_OPENMM_STREAM, /* in order with the default stream, which OpenMM uses for some things still
-                        */
+    OMT_OPENMM_STREAM, /* in order with the default stream, which OpenMM still uses too */
 } omt_stream_use;
 
 omt_status omt_stream_borrow(omt_stream_use use, CUstream *stream, omt_error *error);
