@@ -39,6 +39,7 @@ CALLS = {
     "launch": C.CFUNCTYPE(C.c_int, C.POINTER(Launch), POINTER, POINTER),
     "order": C.CFUNCTYPE(C.c_int, POINTER, POINTER, POINTER, POINTER),
 }
+BUSY_FOR_LONG = 2  # of omt_gpu_load
 Table = structure(
     processors=C.c_int,
     shared_bytes=C.c_size_t,

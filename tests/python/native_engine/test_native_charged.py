@@ -29,7 +29,14 @@ from native_cases import (
     run,
 )
 from native_graphs import Scene, assert_derivatives
-from native_on_host import HostGpu, Potential, compile_with_nvrtc, find_rows, kernel_source
+from native_on_host import (
+    BUSY_FOR_LONG,
+    HostGpu,
+    Potential,
+    compile_with_nvrtc,
+    find_rows,
+    kernel_source,
+)
 from openmmtorch.potentials.families.portable import Portable
 
 # Each stored file, and a name of its family.
@@ -250,7 +257,7 @@ def test_the_bits_do_not_depend_on_the_threads(name, box):
     ("scene", "dtype", "card"),
     [
         ("vacuum", "float32", {}),
-        ("vacuum", "float32", {"load": 2}),  # OMT_GPU_BUSY_FOR_LONG
+        ("vacuum", "float32", {"load": BUSY_FOR_LONG}),
         ("vacuum", "float64", {"processors": 1}),
         ("narrow box", "float32", {"processors": 2}),
         ("wide box", "float32", {"processors": 4, "tensor_cores": False}),

@@ -16,7 +16,7 @@ import tensornet_models
 from helpers import evaluate, make_context, make_system
 from native_cases import STORED, Case, native_force, run
 from native_graphs import Planner
-from native_on_host import Potential
+from native_on_host import BUSY_FOR_LONG, Potential
 from openmmtorch.potentials import native
 from openmmtorch.potentials.families import registry
 from openmmtorch.potentials.families.portable import Portable
@@ -30,7 +30,6 @@ CARDS = {
     "sm_86": (100 << 10, 1024, 16, 1536),
     "sm_90": (228 << 10, 1024, 32, 2048),
 }
-BUSY_FOR_LONG = 2  # of omt_gpu_load
 
 
 def mace():
@@ -106,7 +105,8 @@ def test_molecules_of_one_class_of_size_share_their_kernels(name):
 def test_there_are_few_classes_of_size(name):
     sizes = np.geomspace(2, 5000, 14).astype(int)
     plans = [plan(converted(name), np.resize([1, 8], atoms), processors=132) for atoms in sizes]
-    assert len({"".join(gpu.sources) for gpu in plans}) <= 7
+    most = 7 if name == "tensornet2" else 6  # its edges' tiles have a class for two ligands
+    assert len({"".join(gpu.sources) for gpu in plans}) <= most
 
 
 def assert_resident(gpu, card, static_bytes):
