@@ -95,11 +95,28 @@ TEST(the_threads_round_as_the_caller_does) {
     assert_int_equal(second.rounding_down, WORKERS);
 }
 
+/* Each task waits twice: until all have a thread, and until the test lets them go. */
+static void hold(const void *barrier, __attribute__((unused)) int task,
+                 __attribute__((unused)) int worker) {
+    pthread_barrier_wait((pthread_barrier_t *)barrier);
+    pthread_barrier_wait((pthread_barrier_t *)barrier);
+}
+
+static void *hold_threads(void *barrier) {
+    omt_workers_run(hold, WORKERS, barrier, WORKERS);
+    return NULL;
+}
+
+/* At the fork, some of the pool's threads are at work and some are idle. None may be starting or
+ * ending: it could hold a lock of AddressSanitizer's allocator, which the child would inherit. So
+ * this test runs first, and meets every thread before it forks. */
 TEST(the_child_of_a_fork_has_threads_of_its_own) {
-    atomic_int faults = 0;
+    pthread_barrier_t barrier;
     pthread_t caller = 0;
-    assert_true(all_meet(&(meeting){0}));
-    assert_int_equal(pthread_create(&caller, NULL, call_often, &faults), 0);
+    pthread_barrier_init(&barrier, NULL, WORKERS + 1);
+    assert_int_equal(pthread_create(&caller, NULL, hold_threads, &barrier), 0);
+    pthread_barrier_wait(&barrier);
+    const bool met = all_meet(&(meeting){0});
     const pid_t child = fork();
     if (child == 0) {
         alarm(2 * PATIENCE);
@@ -107,18 +124,21 @@ TEST(the_child_of_a_fork_has_threads_of_its_own) {
     }
     int status = -1;
     waitpid(child, &status, 0);
+    pthread_barrier_wait(&barrier);
     pthread_join(caller, NULL);
+    pthread_barrier_destroy(&barrier);
+    assert_true(met);
     assert_int_equal(status, 0);
-    assert_int_equal(faults, 0);
+    assert_true(runs_each_task_once(WORKERS));
 }
 
 int main(void) {
     (void)failure; /* no call here returns a status */
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_child_of_a_fork_has_threads_of_its_own),
         cmocka_unit_test(several_callers_share_the_pool),
         cmocka_unit_test(idle_threads_sleep_and_are_woken),
         cmocka_unit_test(the_threads_round_as_the_caller_does),
-        cmocka_unit_test(the_child_of_a_fork_has_threads_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
