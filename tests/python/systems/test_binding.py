@@ -1,6 +1,5 @@
 """The manual's protein and its end-state correction, and the examples for binding, briefly."""
 
-import io
 import runpy
 import struct
 import sys
@@ -11,7 +10,6 @@ import openmm
 import pytest
 import torch
 from openmm import app, unit
-from openmmtools.testsystems import get_data_filename
 
 import mixing
 import openmmtorch
@@ -23,24 +21,9 @@ from openmmtorch.demo.molecule import alanine_dipeptide
 from openmmtorch.potentials import families
 from project.test_docs import section
 from project.test_examples import numbers, run, springs  # noqa: F401
+from systems.test_amber_residue import amber_files
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def amber_files(stem):
-    prmtop, inpcrd = (get_data_filename(f"data/{stem}.{end}") for end in ("prmtop", "inpcrd"))
-    x = app.AmberInpcrdFile(inpcrd).getPositions(True).value_in_unit(unit.nanometer)
-    return prmtop, app.AmberPrmtopFile(prmtop), x
-
-
-@pytest.mark.parametrize("stem", ["cb7-b2/receptor", "cb7-viologen/leap/ligand"])
-def test_a_converted_prmtop_has_its_energy(stem):
-    path, amber, x = amber_files(stem)
-    x = x + np.random.default_rng(0).normal(0, 0.005, x.shape)
-    converted = app.ForceField(io.StringIO(force_field_xml(path))).createSystem(amber.topology)
-    got, want = (mixing.result(system, x) for system in (converted, amber.createSystem()))
-    assert got.energy == pytest.approx(want.energy, abs=1e-3)
-    np.testing.assert_allclose(got.forces, want.forces, atol=1e-2)
 
 
 def test_the_pages_run_with_a_charged_ligand(tmp_path, monkeypatch, capsys):
