@@ -48,3 +48,9 @@ def test_momentum_is_removed_before_a_later_thermostat_draws_velocities(quick_pl
     thermostat.setRandomNumberSeed(1)
     momentum, _ = pushed(quick_platform, openmm.VerletIntegrator(0.001), thermostat)
     assert abs(momentum - 1) > 0.1  # its standard deviation is 45
+
+
+def test_a_second_remover_that_seldom_acts_does_not_displace_the_first(quick_platform):
+    seldom = openmm.CMMotionRemover(1000)
+    momentum, _ = pushed(quick_platform, openmm.VerletIntegrator(0.001), seldom)
+    assert momentum == pytest.approx(1, abs=1e-3)  # 20, had the second alone acted
