@@ -16,6 +16,7 @@ from ._fingerprints import ROUNDING, differing, digest
 from ._forces import TorchForce
 from ._handles import context_address
 from ._model_state import Arrays, Model, models_in, write_buffers
+from ._old_checkpoints import migrated
 
 FORMAT = 2
 
@@ -125,6 +126,7 @@ def saveCheckpoint(
 
 
 class _Checkpoint(NamedTuple):
+    format: int
     is_state: bool
     context: bytes
     buffers: list[Arrays]
@@ -148,7 +150,8 @@ def _read(file: BinaryIO) -> _Checkpoint:
             for index, names in enumerate(record["buffers"])
         ]
         models = record.get("models", [{}] * len(forces))
-        return _Checkpoint(record["state"], arrays["context"].tobytes(), forces, models)
+        context = arrays["context"].tobytes()
+        return _Checkpoint(record["format"], record["state"], context, forces, models)
 
 
 def _difference(saved: dict[str, Any], model: Model, particles: int) -> str | None:
@@ -201,6 +204,9 @@ def loadCheckpoint(context: Any, file: _values.Path, *, checkModels: bool = True
                 f"'{os.fsdecode(file)}' is not a checkpoint that can be loaded: {error}."
             ) from error
     models = models_in(context)
+    if saved.format == 1:
+        buffers = migrated(saved.buffers, models, checkModels)
+        saved = saved._replace(buffers=buffers, models=[{}] * len(buffers))
     if len(saved.buffers) != len(models):
         raise openmm.OpenMMException(
             f"The checkpoint has {len(saved.buffers)} models, but the Context has {len(models)}. "

@@ -9,6 +9,7 @@ State in globals, closures and classes is always lost.
 import copy
 import functools
 import io
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -169,10 +170,12 @@ class _AsLoaded:
 
 @dataclass
 class _Known:
-    """What spare copies have shown of one model. Loading one can take seconds."""
+    """Where one model came from, and what spare copies have shown. Loading one can take seconds."""
 
     as_loaded: dict[str, _AsLoaded] = field(default_factory=dict)  # by platform
     scratch: set[str] = field(default_factory=set)
+    is_a_potentials: bool = False  # whether MLPotential made it
+    in_pytorch: Callable[[TorchForce], TorchForce | None] = lambda _: None
 
 
 @functools.lru_cache(_MOST_MODELS_REMEMBERED)
@@ -182,6 +185,14 @@ def _known(token: str) -> _Known:
 
 def _known_of(force: Any) -> _Known:
     return _known(native.omt_model_token_of(native.omt_borrow_model(force._address)))
+
+
+def note_potential(
+    force: TorchForce, in_pytorch: Callable[[TorchForce], TorchForce | None] = lambda _: None
+) -> None:
+    """For a force that MLPotential made. `in_pytorch` gives its twin on the general route."""
+    known = _known_of(force)
+    known.is_a_potentials, known.in_pytorch = True, in_pytorch
 
 
 class Changes(NamedTuple):
@@ -205,6 +216,21 @@ class Model:
         self.force.this = new_force(kind.__name__, version, address)
         native.omt_copy_settings_at(context_address(context), index, self.force._address)
         self.buffers = _buffers_at(context, index)
+
+    @property
+    def is_a_potentials(self) -> bool:
+        return _known_of(self.force).is_a_potentials
+
+    def former_buffers(self) -> dict[str, Fingerprint]:
+        """Those that it was made with in the other form that release 2.0 may have run it in."""
+        if not self.is_portable:
+            attributes = _attributes_at(self._context, self._index)[0]
+            return dict(json.loads(str(attributes.get("former_buffers", "{}"))))
+        if (twin := _known_of(self.force).in_pytorch(self.force)) is None:
+            return {}
+        twin.setParticles(self.force.getParticles())
+        spare = _spare(twin, Setting.of(self._context)._replace(platform="Reference"))
+        return {name: fingerprint(values) for name, values in _buffers_at(spare, 0).items()}
 
     def _load(self) -> _AsLoaded:
         if self.is_portable:

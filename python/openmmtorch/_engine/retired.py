@@ -3,12 +3,14 @@
 `__setstate__` also runs for every copy, so each first asks whether the state is an old one.
 """
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from openmmtorch._fingerprints import fingerprint
 from openmmtorch._models.errors import EngineError
 from openmmtorch.potentials.families.ani.adapter import ANI, HARTREE, Constants, linear
 from openmmtorch.potentials.families.mace.adapter import MACE
@@ -86,6 +88,7 @@ class MoleculeANI(AllPairs):
         old = _restore(self, state)
         if "self_energy" not in state:
             return
+        _note_buffers(old)
         kinds = old.is_element.argmax(0)
         layers = [
             (_by_element(layer.matrix, kinds), _by_element(layer.bias, kinds))
@@ -106,6 +109,7 @@ class PeriodicANI(torch.nn.Module):
         old = _restore(self, state)
         if "widths" not in state:
             return
+        _note_buffers(old)
         kinds, networks, apart = old.kinds, old.networks, (-1, len(old.widths))
         layers = [
             (layer.matrix.mT.unflatten(0, apart), layer.bias[:, 0].unflatten(0, apart))
@@ -128,6 +132,12 @@ def _restore(module: torch.nn.Module, state: State) -> Any:
     """The module, with whatever attributes were stored."""
     torch.nn.Module.__setstate__(module, state)
     return module
+
+
+def _note_buffers(old: Any) -> None:
+    """A checkpoint of the old form is compared with these, since the buffers themselves go."""
+    tensors = [*old.named_buffers(), *old.named_parameters()]
+    old.former_buffers = json.dumps({name: fingerprint(t.numpy(force=True)) for name, t in tensors})
 
 
 def _by_element(values: Tensor, kinds: Tensor) -> Tensor:

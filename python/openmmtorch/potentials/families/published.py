@@ -1,5 +1,6 @@
 """A potential of one of our families, on the fastest route that is right."""
 
+import copy
 import functools
 import logging
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from openmmtorch import TorchForce
+from openmmtorch._model_state import note_potential
 
 from . import checking, dispersion, files, isolation
 from .family import Family, Settings, Unsupported, require_elements
@@ -98,7 +100,19 @@ class Published(Potential):
                 require_elements(numbers, weights.facts.elements)
             return self._fastest(weights, numbers, periodic, state, route)
 
-        return isolation.run(work)
+        built = isolation.run(work)
+        if built.force is not None:  # The copy holds no weights.
+            note_potential(built.force, functools.partial(copy.copy(self)._twin, options))
+        return built
+
+    def _twin(self, options: Settings, force: TorchForce) -> TorchForce | None:
+        """The same model for the same atoms on the general route, if it can take that."""
+        state = {"charge": force.getTotalCharge(), "multiplicity": force.getMultiplicity()}
+        atoms = list(force.getAtomicNumbers()), force.usesPeriodicBoundaryConditions()
+        try:
+            return self._build(*atoms, without_none(state), GENERAL, options).force
+        except ValueError:
+            return None
 
     def _fastest(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 
 from openmmtorch import TorchForce
 from openmmtorch._fingerprints import digest
+from openmmtorch._model_state import note_potential
 
 from ..families.portable import Portable
 from ..families.potential import native_force
@@ -34,6 +35,7 @@ def marker(
     force.setParticles(particles)
     force.setChecksStepSize(True)
     force.setForceGroup(group)
+    note_potential(force)
     return force
 
 
