@@ -175,15 +175,28 @@ omt_status omt_model_from_callback(void *callback, void (*destroy)(void *), omt_
     return publish(&draft, model, error);
 }
 
-omt_model *omt_model_find(int64_t id) {
-    pthread_mutex_lock(&lock);
+/* The caller holds the lock. */
+static omt_model *living_with(int64_t id) {
     omt_model *model = living;
     while (model && model->id != id)
         model = model->next;
+    return model;
+}
+
+omt_model *omt_model_find(int64_t id) {
+    pthread_mutex_lock(&lock);
+    omt_model *model = living_with(id);
     if (model)
         model->references++;
     pthread_mutex_unlock(&lock);
     return model;
+}
+
+bool omt_model_lives(int64_t id) {
+    pthread_mutex_lock(&lock);
+    const bool lives = living_with(id) != NULL;
+    pthread_mutex_unlock(&lock);
+    return lives;
 }
 
 omt_model *omt_model_retain(omt_model *model) {

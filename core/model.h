@@ -56,6 +56,7 @@ omt_status omt_model_check_size(uint64_t size, const char *origin, omt_error *er
 
 /* The living model with this identifier, or NULL. */
 omt_model *omt_model_find(int64_t id);
+bool omt_model_lives(int64_t id);
 
 omt_model *omt_model_retain(omt_model *model);
 void omt_model_release(omt_model *model); /* accepts NULL */

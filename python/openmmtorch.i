@@ -143,6 +143,8 @@
 %include "openmmapi/src/PythonSupport.h"
 
 void omt_model_release(omt_model *model);
+long long omt_model_id(const omt_model *model);
+bool omt_model_lives(long long id);
 omt_model_token omt_model_token_of(const omt_model *model);
 void omt_cloning_begin(void);
 void omt_cloning_end(void);

@@ -7,7 +7,6 @@ State in globals, closures and classes is always lost.
 """
 
 import copy
-import functools
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +27,6 @@ from ._process import status
 Arrays = dict[str, NDArray[Any]]
 
 _NUDGE = 0.002  # nm
-_MOST_MODELS_REMEMBERED = 256
 
 
 def read_buffers(context: openmm.Context) -> list[Arrays]:
@@ -178,13 +176,17 @@ class _Known:
     in_pytorch: Callable[[TorchForce], TorchForce | None] = lambda _: None
 
 
-@functools.lru_cache(_MOST_MODELS_REMEMBERED)
-def _known(token: str) -> _Known:
-    return _Known()
+_known: dict[int, _Known] = {}  # by the model's identifier
 
 
 def _known_of(force: Any) -> _Known:
-    return _known(native.omt_model_token_of(native.omt_borrow_model(force._address)))
+    """It is kept for as long as the model lives. Those of dead models go when the table doubles."""
+    key = native.omt_model_id(native.omt_borrow_model(force._address))
+    if key not in _known and len(_known).bit_count() == 1:
+        for other in list(_known):
+            if not native.omt_model_lives(other):
+                _known.pop(other, None)
+    return _known.setdefault(key, _Known())
 
 
 def note_potential(

@@ -36,10 +36,12 @@ TEST(an_identifier_lasts_as_long_as_its_model) {
     omt_model *model = load(sample_exported(PLAIN));
     const int64_t id = omt_model_id(model);
     assert_ptr_equal(omt_model_find(id), model);
+    assert_true(omt_model_lives(id));
     omt_model_release(model);
     omt_model_release(model);
     model = load(sample_exported(PLAIN));
     assert_null(omt_model_find(id));
+    assert_false(omt_model_lives(id));
     omt_model_release(model);
 }
 

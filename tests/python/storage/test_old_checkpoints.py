@@ -4,6 +4,7 @@ Each holds a State, a few steps from POSITIONS. The models are tiny, with random
 """
 
 import json
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from openmm import OpenMMException, app
 import published
 from helpers import evaluate, make_context
 from openmmtorch import MLPotential, TorchForce, loadCheckpoint
+from openmmtorch._model_state import note_potential
+from openmmtorch.potentials.systems.marker import marker
 from storage.test_checkpoints import Drifting
 from storage.test_migrations import text_of
 from storage.test_stored_adapters import POSITIONS
@@ -71,6 +74,27 @@ def test_the_run_goes_on_with_the_energy_that_it_had(name, route):
     loadCheckpoint(context, STORED / f"{name}.npz")
     assert context.getStepCount() == 3
     assert evaluate(context).energy == pytest.approx(ENERGIES[name], abs=2e-3, rel=0)
+
+
+def test_a_potential_is_still_known_after_many_other_models():
+    system = system_for("general")
+    for _ in range(1000):
+        marker([1], [0], periodic=False, group=0)
+    context = make_context(system, positions=ELSEWHERE)
+    loadCheckpoint(context, STORED / "general.npz")
+    assert context.getStepCount() == 3
+
+
+def test_what_is_known_of_a_model_goes_with_it():
+    def source(_):
+        return None
+
+    watched = weakref.ref(source)
+    note_potential(marker([1], [0], periodic=False, group=0), source)
+    del source
+    for _ in range(1000):
+        marker([1], [0], periodic=False, group=0)
+    assert watched() is None
 
 
 def test_the_force_that_marks_openmm_mls_atoms_needs_no_entry():
