@@ -140,11 +140,20 @@ def make_positions(atoms=ATOMS, seed=0):
     return np.random.default_rng(seed).uniform(0.6, 2.4, (atoms, 3))
 
 
+def seeded(part):
+    """An integrator or a force. With a seed of 0 OpenMM draws one, and a test fails by chance."""
+    if hasattr(part, "getRandomNumberSeed") and part.getRandomNumberSeed() == 0:
+        part.setRandomNumberSeed(1)
+    return part
+
+
 def make_context(subject, platform=REFERENCE, positions=None, integrator=None):
     """A Context for a System or a lone force, at make_positions() unless told otherwise."""
     if isinstance(subject, openmm.Force):
         subject = make_system(subject, atoms=ATOMS if positions is None else len(positions))
-    integrator = integrator or openmm.VerletIntegrator(0.001)
+    for force in subject.getForces():
+        seeded(force)
+    integrator = seeded(integrator or openmm.VerletIntegrator(0.001))
     context = openmm.Context(subject, integrator, platform.openmm, platform.properties)
     if positions is None:
         positions = make_positions(subject.getNumParticles())

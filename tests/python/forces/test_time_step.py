@@ -57,7 +57,7 @@ def is_refused(system, integrator, platform=REFERENCE):
 def test_the_first_step_names_the_remedies_and_nothing_else_is_refused(platform, make):
     integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.004)
     context = make_context(system_of(make()), platform, X, integrator)
-    context.setVelocitiesToTemperature(300)
+    context.setVelocitiesToTemperature(300, 1)
     openmm.LocalEnergyMinimizer.minimize(context, 10, 2)
     before = evaluate(context).positions
     remedies = r"4 fs.*particle 1.*such as 1 fs.*removeConstraints=False.*hydrogenMass"

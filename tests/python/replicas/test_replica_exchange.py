@@ -11,7 +11,7 @@ from openmm import app, unit
 
 import openmmtorch
 from exchange_state import Stiffness
-from helpers import REFERENCE, make_force, make_system, run_python, script
+from helpers import REFERENCE, make_force, make_system, run_python, script, seeded
 from openmmtorch import _torchscript as jit
 
 from openmmtools import cache, mcmc, multistate, states  # isort: skip
@@ -162,7 +162,7 @@ def test_states_with_different_weights_do_not_share_a_context():
 @pytest.mark.skipif(not hasattr(app, "ReplicaExchangeSampler"), reason="new in OpenMM 8.6")
 @pytest.mark.parametrize("form", FORMS[:2])
 def test_the_sampler_that_comes_with_openmm(form, quick_platform):
-    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, 10.0, 0.01)
+    integrator = seeded(openmm.LangevinMiddleIntegrator(TEMPERATURE, 10.0, 0.01))
     simulation = app.Simulation(
         app.Topology(),
         well_system(form),

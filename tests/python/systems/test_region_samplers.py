@@ -8,6 +8,7 @@ from openmmtools import alchemy, cache, mcmc, multistate, states
 
 import mixing
 import openmmtorch
+from helpers import seeded
 from systems.test_embedding import WATERS, embedded, in_transfer, native
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,7 +81,7 @@ def test_openmms_own_samplers_follow_the_embedding(quick_platform):
     classical = factory.create_alchemical_system(classical, alchemy.AlchemicalRegion(WATERS[0]))
     system = embedded(topology, classical, WATERS, native("aimnet2-1"), forceGroup=0)
     schedule = [{"lambda_electrostatics": value} for value in (1.0, 0.5, 0.0)]
-    integrator = openmm.LangevinMiddleIntegrator(300, 1, 1e-4)
+    integrator = seeded(openmm.LangevinMiddleIntegrator(300, 1, 1e-4))
     simulation = app.Simulation(
         topology, system, integrator, quick_platform.openmm, quick_platform.properties
     )

@@ -11,7 +11,7 @@ from openmm import app, unit
 
 import mixing
 import openmmtorch
-from helpers import make_system
+from helpers import make_system, seeded
 from mixing import ALANINE, SOLUTE, mix, potential, result, spring_energy, the, topology_of
 
 WATER = [22, 23, 24]
@@ -269,7 +269,7 @@ def test_regions_work_beside_an_atm_force(options, quick_platform):
 def test_regions_work_in_openmms_own_samplers(quick_platform):
     topology, system, *_, x, _ = two_regions_beside_a_transfer(interpolate=True)
     states = [{"weight": weight, mixing.LAMBDA: weight} for weight in (0.0, 0.5, 1.0)]
-    integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.0005)
+    integrator = seeded(openmm.LangevinMiddleIntegrator(300, 1, 0.0005))
     simulation = app.Simulation(
         topology, system, integrator, quick_platform.openmm, quick_platform.properties
     )
